@@ -1,0 +1,1 @@
+"""Run state, transitions and messages. Nothing here does I/O or reads a clock."""

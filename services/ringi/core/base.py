@@ -1,0 +1,27 @@
+"""The base of every value that Ringi stores or passes between its parts."""
+
+from typing import Any, dataclass_transform
+
+import msgspec
+
+Json = dict[str, Any]
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
+class Value(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An immutable record.
+
+    Defaults are left out when it is stored, so a default is part of the stored format: add fields
+    freely, but never change what an absent field means.
+    """
+
+
+class Tagged(Value, frozen=True, tag_field="is", tag=str.lower):
+    """A member of a union, stored under its lower-case class name."""
+
+
+def clip(text: str, limit: int) -> str:
+    """Shorten text to about `limit` characters, saying so where it was cut."""
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}… [cut: {len(text) - limit} more characters]"

@@ -1,0 +1,138 @@
+"""What is said to a model and what it says back, in no provider's dialect."""
+
+from decimal import Decimal
+from typing import Any, Literal
+
+import msgspec
+
+from ringi.core.base import Json, Value
+
+
+class ToolSpec(Value, frozen=True):
+    name: str
+    description: str
+    schema: Json
+    """Plain JSON Schema. Each provider derives its own strict form from it."""
+    deferred: bool = False
+    """Kept out of the model's sight until it searches for it."""
+
+
+class Prompt(Value, frozen=True):
+    """Everything ahead of the messages. A run keeps the one it started with."""
+
+    model: str
+    """`provider:name`."""
+    system: str
+    tools: tuple[ToolSpec, ...] = ()
+    output: Json | None = None
+    """The JSON Schema of a structured answer."""
+    parallel_calls: bool = False
+
+
+class Media(Value, frozen=True):
+    """A picture or a PDF."""
+
+    media_type: str
+    data: bytes
+    name: str = ""
+
+
+class UserMessage(Value, frozen=True):
+    text: str
+    media: tuple[Media, ...] = ()
+
+
+class ModelMessage(Value, frozen=True):
+    content: list[Json]
+    """An earlier reply's `content`, which goes back exactly as it came."""
+
+
+class ToolResult(Value, frozen=True):
+    ref: str
+    text: str
+    is_error: bool = False
+    media: tuple[Media, ...] = ()
+
+
+class ToolResults(Value, frozen=True):
+    """One result for each call of the message before, in the order of the calls."""
+
+    results: tuple[ToolResult, ...]
+
+
+Message = UserMessage | ModelMessage | ToolResults
+
+
+class ToolUse(Value, frozen=True):
+    ref: str
+    """The provider's id for the call. It is only ever echoed: models repeat and omit ids."""
+    tool: str
+    arguments: Any
+    """A JSON object, or the text the model sent when that was not one."""
+
+
+class Usage(msgspec.Struct, frozen=True):
+    """Measured tokens. `input_tokens` includes the cached ones."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+        )
+
+
+Stop = Literal[
+    "calls",  # It wants tools run. No other stop runs any.
+    "answer",  # It has finished.
+    "paused",  # A provider-side tool paused: keep the content and ask again.
+    "truncated",  # The output limit cut it short.
+    "malformed",  # It missed the schema that the provider was enforcing.
+    "refused",
+    "overflow",  # The context window cut it short.
+    "unknown",  # A stop reason newer than this code.
+]
+
+
+class Reply(Value, frozen=True):
+    stop: Stop
+    content: list[Json]
+    """The provider's own blocks or items, thinking included."""
+    text: str = ""
+    calls: tuple[ToolUse, ...] = ()
+    usage: Usage | None = None
+    """None when the server reported none."""
+    detail: str | None = None
+    """The provider's own word for a refusal or an unknown stop."""
+
+
+class Cost(Value, frozen=True):
+    """The price of one model call, in US dollars."""
+
+    usd: Decimal
+    saved_usd: Decimal = Decimal(0)
+    """What the same tokens would have cost with no cache, less `usd`."""
+
+
+Trouble = Literal[
+    "busy",  # Rate limited, overloaded or unreachable: every planner should wait.
+    "blocked",  # The key, the spend cap or the model's name: nothing works until someone acts.
+    "flaky",  # This call failed and the next may not.
+    "too_long",  # The request does not fit the model.
+    "rejected",  # The provider will never accept this request.
+]
+
+
+class ModelError(Exception):
+    """A model call that gave no reply. Its message names the status and code, never content."""
+
+    def __init__(self, trouble: Trouble, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.trouble = trouble
+        self.retry_after = retry_after
