@@ -1,0 +1,3 @@
+from ringi.cli import main
+
+main()
