@@ -1,0 +1,1 @@
+"""Real Kafka and Redis on this machine, with no Docker and no root."""
