@@ -1,14 +1,11 @@
 """One real Redis on loopback, which has a write on disk before it acknowledges it."""
 
-import asyncio
 import platform
-import shutil
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ringi.errors import RingiError
-from ringi.local.cache import cached, local_extra, report
+from ringi.local.cache import cached
+from ringi.local.conda import download
 from ringi.local.ports import HOST
 from ringi.local.programs import on_path
 from ringi.local.server import Server
@@ -49,31 +46,4 @@ def find_redis() -> Path:
 
 
 def _download(target: Path) -> None:
-    with local_extra("run Redis without redis-server 7.2 or newer on PATH"):
-        from rattler import Gateway, VirtualPackage, install, solve
-
-    downloads = target / "downloads"
-
-    async def fetch() -> None:
-        packages = await solve(
-            ["conda-forge"],
-            ["redis-server 8.*"],
-            gateway=Gateway(cache_dir=downloads),
-            virtual_packages=VirtualPackage.detect(),
-        )
-        megabytes = sum(package.size or 0 for package in packages) / 1e6
-        report(f"  {len(packages)} packages, {megabytes:.0f} MB")
-        # This checks each package against the SHA-256 in the channel's index.
-        await install(packages, target / "env", cache_dir=downloads, show_progress=False)
-
-    report(f"Downloading Redis into {target} (first run only)")
-    try:
-        # In a thread of its own, since the caller's may be running an event loop.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, fetch()).result()
-    except Exception as error:  # Rattler's errors share no base class.
-        raise RingiError(
-            f"Cannot download Redis from conda-forge: {error}. Check the network and try again, "
-            "or put redis-server 7.2 or newer on PATH."
-        ) from error
-    shutil.rmtree(downloads)
+    download(target, name="Redis", package="redis-server 8.*", unless="redis-server 7.2 or newer")
