@@ -48,7 +48,7 @@ class Child:
         reader, self._lifeline = os.pipe()
         _lifelines.add(self._lifeline)
         # The guard goes first, so that there is no moment at which the child is unguarded.
-        with open(reader, "rb") as pipe:
+        with os.fdopen(reader, "rb") as pipe:
             self._guard = subprocess.Popen(
                 _GUARD, stdin=pipe, stdout=subprocess.DEVNULL, process_group=0
             )
