@@ -7,6 +7,14 @@ import msgspec
 
 from ringi.core.base import Json, Value
 
+ERROR_MARK = "Tool error: "
+"""Starts a failed call's result where the protocol has no flag for it."""
+
+ANSWER_FORMAT = (
+    "\n\nWhen you need no more tools, answer with JSON alone, matching this JSON Schema:\n"
+)
+"""Ends the system prompt, followed by the schema, where the API cannot be left to enforce it."""
+
 
 class ToolSpec(Value, frozen=True):
     name: str
@@ -27,6 +35,9 @@ class Prompt(Value, frozen=True):
     output: Json | None = None
     """The JSON Schema of a structured answer."""
     parallel_calls: bool = False
+
+    def schema_of(self, tool: str) -> Json:
+        return next((spec.schema for spec in self.tools if spec.name == tool), {})
 
 
 class Media(Value, frozen=True):

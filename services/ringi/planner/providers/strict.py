@@ -1,0 +1,158 @@
+"""Rewrites a JSON Schema into the subset that providers enforce while they generate.
+
+A strict form must let the model say everything that the original allows. It may allow more,
+since Ringi validates against the original. So bounds become words in the description, which is
+also safer: a decoder held to `maximum: 999` turns an order of 5000 into one of 500.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from ringi.core.base import Json
+
+_KEPT = ("type", "description", "enum", "const", "default")
+_DESCRIBED = {
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "pattern", "format", "contentEncoding", "contentMediaType"),
+    *("minItems", "maxItems", "uniqueItems", "minProperties", "maxProperties"),
+    *("examples", "deprecated"),
+}
+_INEXPRESSIBLE = {
+    *("allOf", "not", "if", "prefixItems", "contains", "patternProperties", "propertyNames"),
+    *("dependencies", "dependentRequired", "dependentSchemas", "$dynamicRef", "nullable"),
+}
+_FORMATS = ("date-time", "date", "time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+_MOST_NODES = 5000
+_MOST_LEVELS = 10
+
+
+class _Inexpressible(Exception):
+    """The strict subset cannot say what this schema says."""
+
+
+def closed(schema: Json) -> Json | None:
+    """The strict form, with references inlined and objects closed, or None if there is none."""
+    try:
+        form = _Closer(schema).close(schema, level=1, within=())
+    except _Inexpressible:
+        return None
+    return form if form.get("type") == "object" else None
+
+
+def loose(schema: Json) -> Json:
+    """A tool's schema as it is, but for the root, which every API wants to be a plain object."""
+    rules = {k: schema[k] for k in ("anyOf", "oneOf", "allOf", "not", "enum") if k in schema}
+    root = {"properties": {}} | {k: v for k, v in schema.items() if k not in rules}
+    return described(root | {"type": "object"}, rules)
+
+
+def described(node: Json, rules: Json) -> Json:
+    """The node, with rules that will not be enforced told to the model in words."""
+    if not rules:
+        return node
+    words = ", ".join(f"{k}: {msgspec.json.encode(v).decode()}" for k, v in rules.items())
+    return node | {"description": f"{node.get('description', '')} ({words})".lstrip()}
+
+
+def nodes(form: Json) -> Iterator[Json]:
+    """Every schema in a strict form, itself included."""
+    yield form
+    for child in (*form.get("properties", {}).values(), *form.get("anyOf", ())):
+        yield from nodes(child)
+    if "items" in form:
+        yield from nodes(form["items"])
+
+
+def types(node: Json) -> list[str]:
+    kind = node.get("type", [])
+    return kind if isinstance(kind, list) else [kind]
+
+
+class _Closer:
+    def __init__(self, root: Json) -> None:
+        self._root = root
+        self._nodes = 0
+
+    def close(self, node: Any, level: int, within: tuple[str, ...]) -> Json:
+        # Counted, because inlining references that share references grows exponentially.
+        self._nodes += 1
+        if not isinstance(node, dict) or self._nodes > _MOST_NODES or level > _MOST_LEVELS:
+            raise _Inexpressible
+        if "$ref" in node:
+            ref = node["$ref"]
+            if ref in within:
+                raise _Inexpressible
+            return self.close(_merged(self._resolve(ref), node, "$ref"), level, (*within, ref))
+        if len(node.get("allOf", ())) == 1:
+            return self.close(_merged(node["allOf"][0], node, "allOf"), level, within)
+        if not _INEXPRESSIBLE.isdisjoint(node):
+            raise _Inexpressible
+
+        form = {key: node[key] for key in _KEPT if key in node}
+        if branches := node.get("anyOf") or node.get("oneOf"):
+            if len(node.keys() & {"anyOf", "oneOf", "type", "properties", "enum"}) > 1:
+                raise _Inexpressible
+            form["anyOf"] = [self.close(branch, level, within) for branch in branches]
+        elif "enum" in node or "const" in node:
+            form.setdefault("type", _type_of(node.get("enum") or [node.get("const")]))
+        elif "type" not in node:
+            raise _Inexpressible
+        if "object" in types(form):
+            form |= self._close_object(node, level, within)
+        if "array" in types(form):
+            form["items"] = self.close(node.get("items"), level + 1, within)
+        if node.get("format") in _FORMATS:
+            form["format"] = node["format"]
+        return described(form, {k: v for k, v in node.items() if k in _DESCRIBED and k not in form})
+
+    def _close_object(self, node: Json, level: int, within: tuple[str, ...]) -> Json:
+        properties, required = node.get("properties", {}), node.get("required", [])
+        # An object that names its keys is taken to mean those. One that names none is a map,
+        # unless it is the arguments of a tool that takes none.
+        names_its_keys = bool(properties) or (level == 1 and "properties" in node)
+        if node.get("additionalProperties", not names_its_keys) is not False:
+            raise _Inexpressible
+        if not isinstance(required, list) or not properties.keys() >= set(required):
+            raise _Inexpressible
+        return {
+            "properties": {
+                name: self.close(_titled(name, child), level + 1, within)
+                for name, child in properties.items()
+            },
+            "required": required,
+            "additionalProperties": False,
+        }
+
+    def _resolve(self, ref: str) -> Any:
+        start, *path = ref.split("/")
+        target: Any = self._root if start == "#" else None
+        for key in path:
+            target = target.get(key) if isinstance(target, dict) else None
+        return target
+
+
+def _merged(target: Any, node: Json, keyword: str) -> Json:
+    if not isinstance(target, dict) or node.keys() & {"properties", "required", "items"}:
+        raise _Inexpressible
+    merged = target | {key: value for key, value in node.items() if key != keyword}
+    if "description" in target and "description" in node:
+        merged["description"] = f"{node['description']}\n{target['description']}"
+    return merged
+
+
+def _titled(name: str, node: Any) -> Any:
+    """Titles are dropped, as most repeat the name. One that says more becomes the description."""
+    if isinstance(node, dict) and isinstance(title := node.get("title"), str):
+        repeats = title.lower().replace(" ", "") == name.lower().replace("_", "")
+        return node if repeats else {"description": title} | node
+    return node
+
+
+def _type_of(values: list[Any]) -> str | list[str]:
+    if any(type(value) not in _TYPES for value in values):
+        raise _Inexpressible
+    kinds = list(dict.fromkeys(_TYPES[type(value)] for value in values))
+    return kinds[0] if len(kinds) == 1 else kinds

@@ -1,0 +1,38 @@
+"""A scripted model on loopback, for testing agents through the real SDKs."""
+
+from ringi.testing.replies import (
+    Fault,
+    ScriptedReply,
+    answer,
+    attempts,
+    hang_up,
+    html_page,
+    http_error,
+    raw_call,
+    text,
+    tool_call,
+    tool_calls,
+)
+from ringi.testing.script import Hold
+from ringi.testing.server import ScriptedModel
+from ringi.testing.view import Conversation, PastCall, Request, SeenTool
+
+__all__ = [
+    "Conversation",
+    "Fault",
+    "Hold",
+    "PastCall",
+    "Request",
+    "ScriptedModel",
+    "ScriptedReply",
+    "SeenTool",
+    "answer",
+    "attempts",
+    "hang_up",
+    "html_page",
+    "http_error",
+    "raw_call",
+    "text",
+    "tool_call",
+    "tool_calls",
+]

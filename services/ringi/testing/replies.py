@@ -1,0 +1,138 @@
+"""What a script can make the model say, and the ways it can make the server fail."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import msgspec
+
+from ringi.core.conversation import Stop, Usage
+from ringi.testing.view import Conversation
+
+
+@dataclass(frozen=True, slots=True)
+class ScriptedCall:
+    name: str
+    arguments: Any
+    """An object, or text to send as it is."""
+    id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Thought:
+    text: str
+    redacted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ScriptedReply:
+    """One model turn. Each method returns a changed copy."""
+
+    text: str = ""
+    calls: tuple[ScriptedCall, ...] = ()
+    thoughts: tuple[Thought, ...] = ()
+    stop: str | None = None
+    usage: Usage | None = Usage(100, 20)  # noqa: RUF009 (it is frozen)
+
+    def saying(self, text: str) -> Self:
+        """Say something ahead of the calls."""
+        return replace(self, text=text)
+
+    def thinking(self, text: str = "", *, redacted: bool = False) -> Self:
+        return replace(self, thoughts=(*self.thoughts, Thought(text, redacted)))
+
+    def stopping(self, stop: Stop | str) -> Self:
+        """End as `truncated`, `refused` and so on, or with the protocol's own word."""
+        return replace(self, stop=stop)
+
+    def using(self, input: int, output: int, *, cache_read: int = 0, cache_write: int = 0) -> Self:
+        """Report these tokens. `input` includes the cached ones."""
+        return replace(self, usage=Usage(input, output, cache_read, cache_write))
+
+    def without_usage(self) -> Self:
+        return replace(self, usage=None)
+
+    def with_ids(self, *ids: str) -> Self:
+        """Give the calls these ids. An empty one is left out, as some servers do."""
+        calls = (replace(call, id=id) for call, id in zip(self.calls, ids, strict=True))
+        return replace(self, calls=tuple(calls))
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    status: int | None
+    """None closes the connection with no response."""
+    code: str | None = None
+    message: str = "A scripted failure."
+    retry_after: float | str | None = None
+    body: bytes | None = None
+    """Sent in place of the protocol's error."""
+
+
+Outcome: TypeAlias = ScriptedReply | Fault | str | dict[str, Any]
+Responder: TypeAlias = Callable[[Conversation], "Step | Awaitable[Step]"]
+Step: TypeAlias = Outcome | Responder
+
+
+def text(words: str) -> ScriptedReply:
+    """A final text. A plain string in a script means the same."""
+    return ScriptedReply(words)
+
+
+def answer(value: Any = None, /, **fields: Any) -> ScriptedReply:
+    """A structured answer, from fields, a dict or a Pydantic model. A plain dict means the same."""
+    if hasattr(value, "model_dump_json"):
+        return ScriptedReply(value.model_dump_json(by_alias=True))
+    return ScriptedReply(msgspec.json.encode(fields if value is None else value).decode())
+
+
+def tool_call(name: str, /, **arguments: Any) -> ScriptedReply:
+    return ScriptedReply(calls=(ScriptedCall(name, arguments),))
+
+
+def raw_call(name: str, arguments: str) -> ScriptedReply:
+    """A call whose arguments are exactly this text, JSON or not."""
+    return ScriptedReply(calls=(ScriptedCall(name, arguments),))
+
+
+def tool_calls(*calls: ScriptedReply) -> ScriptedReply:
+    """Several calls in one turn."""
+    return ScriptedReply(calls=tuple(call for reply in calls for call in reply.calls))
+
+
+def http_error(
+    status: int,
+    code: str | None = None,
+    *,
+    message: str = "A scripted failure.",
+    retry_after: float | str | None = None,
+) -> Fault:
+    return Fault(status, code, message, retry_after)
+
+
+def html_page(status: int = 200) -> Fault:
+    """What a proxy's sign-in page looks like to an API client."""
+    return Fault(status, body=b"<!doctype html><title>Sign in</title><h1>Sign in</h1>")
+
+
+def hang_up() -> Fault:
+    return Fault(None)
+
+
+def attempts(first: Step, *later: Step) -> Responder:
+    """Successive tries at one turn, such as a truncated reply and then a whole one.
+
+    The last repeats. Conversations are told apart by their first message.
+    """
+    steps = (first, *later)
+    tries: Counter[tuple[str, int]] = Counter()
+
+    def next_try(conversation: Conversation) -> Step:
+        key = ("".join(conversation.user_texts[:1]), conversation.turn)
+        # Chat Completions joins a nudge on to the message before it.
+        key = next((k for k in tries if k[1] == key[1] and key[0].startswith(k[0] + "\n\n")), key)
+        tries[key] += 1
+        return steps[min(tries[key], len(steps)) - 1]
+
+    return next_try

@@ -1,0 +1,204 @@
+"""The scripted model's HTTP server, and the handle that a test holds."""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import msgspec
+import uvloop
+from aiohttp import web
+
+from ringi.core.base import Json
+from ringi.testing import anthropic, openai, openai_chat, openai_responses
+from ringi.testing.replies import Fault, Responder, ScriptedReply, Step
+from ringi.testing.script import Hold, Script, Selector, Signal
+from ringi.testing.transcript import Transcript, Violation, require
+from ringi.testing.view import Conversation, Request
+
+DEFAULT_MODEL = "anthropic:claude-sonnet-5-6"
+_LARGEST_REQUEST = 32 * 1024 * 1024
+
+
+class _Protocol(NamedTuple):
+    name: str
+    read: Callable[[Json], tuple[Transcript, Conversation]]
+    write: Callable[[ScriptedReply, Transcript, str], Json]
+
+
+_PROTOCOLS = {
+    "/v1/messages": _Protocol("anthropic", anthropic.read, anthropic.write),
+    "/v1/responses": _Protocol("openai", openai_responses.read, openai_responses.write),
+    "/v1/chat/completions": _Protocol("openai-chat", openai_chat.read, openai_chat.write),
+}
+
+
+class ScriptedModel:
+    """A model API on loopback that says what it is told to, and holds clients to the real rules.
+
+    It serves from its own thread while its `with` block lasts, and reply functions run there.
+    Leaving the block raises `AssertionError` if a request broke a rule or outran the script.
+    """
+
+    url: str
+    """`http://127.0.0.1:PORT`, once the block has been entered."""
+
+    def __init__(
+        self, responder: Responder | None = None, *, record: bool = True, port: int = 0
+    ) -> None:
+        self.requests: list[Request] = []
+        """Every well-formed model request so far, unless `record` is off."""
+        self.request_count = 0
+        self.violations: list[str] = []
+        self._script = Script(responder)
+        self._record = record
+        self._port = port
+        self._crash: Exception | None = None
+        self._awaited: dict[int, Signal] = {}
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        listener = socket.create_server(("127.0.0.1", self._port), backlog=8192)
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self._stop = Signal()
+        self._thread = threading.Thread(
+            target=lambda: uvloop.run(self._serve(listener)), name="scripted-model", daemon=True
+        )
+        self._thread.start()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        if not self.violations:
+            return
+        report = "\n- ".join(
+            ["The scripted model refused requests:", *dict.fromkeys(self.violations)]
+        )
+        if error is None:
+            raise AssertionError(report) from self._crash
+        error.add_note(report)
+
+    def base_url(self, model: str = DEFAULT_MODEL) -> str:
+        """The address as the SDK for `provider:name` wants it."""
+        return self.url if model.startswith("anthropic") else f"{self.url}/v1"
+
+    def env(self, model: str = DEFAULT_MODEL) -> dict[str, str]:
+        """The variables that point a planner here."""
+        return {
+            "RINGI_MODEL": model,
+            "RINGI_MODEL_BASE_URL": self.base_url(model),
+            "RINGI_MODEL_API_KEY": "scripted",
+        }
+
+    def will_reply(self, *replies: Step, when: str | None = None) -> None:
+        """Give the Nth reply to the Nth turn of every conversation that mentions `when`.
+
+        The longest matching `when` wins, and a script with none serves the rest.
+        """
+        self._script.turns[when] = replies
+
+    def replies_with(self, responder: Responder) -> None:
+        """Ask a function, sync or async, for every turn that `will_reply` does not cover."""
+        self._script.responder = responder
+
+    def fail(
+        self,
+        fault: Fault,
+        *,
+        times: int | None = 1,
+        when: str | None = None,
+        turn: int | None = None,
+    ) -> None:
+        """Fail the next `times` matching requests; with None, all of them until `recover`."""
+        self._script.faults.append((Selector(when, turn, times), fault))
+
+    def recover(self) -> None:
+        self._script.faults = []
+
+    def hold(
+        self, *, times: int | None = None, when: str | None = None, turn: int | None = None
+    ) -> Hold:
+        """Keep matching requests waiting, or only the next `times` of them, until released."""
+        hold = Hold(Selector(when, turn, times))
+        self._script.holds.append(hold)
+        return hold
+
+    async def request(self, number: int = 1, timeout: float = 60) -> Request:
+        """Wait for the request with this number, counted from 1, to arrive."""
+        if not self._record or number < 1:
+            raise ValueError("Requests are numbered from 1, and kept only with record=True.")
+        with self._lock:
+            if number <= len(self.requests):
+                return self.requests[number - 1]
+            arrival = self._awaited.setdefault(number, Signal())
+        await arrival.wait(f"Model request {number}", timeout)
+        return self.requests[number - 1]
+
+    async def _serve(self, listener: socket.socket) -> None:
+        server = web.Server(self._handle, access_log=None, handler_cancellation=True)
+        runner = web.ServerRunner(server, shutdown_timeout=0.01)
+        await runner.setup()
+        await web.SockSite(runner, listener, backlog=8192).start()
+        await self._stop.wait()
+        await runner.cleanup()
+
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
+        if request.method == "GET" and request.path.startswith("/v1/models"):
+            name = request.path.removeprefix("/v1/models").lstrip("/")
+            listing = {"id": name} if name else {"object": "list", "data": []}
+            return _respond(request, self._script.fault(None) or listing)
+        if request.method != "POST" or request.path not in _PROTOCOLS:
+            return _respond(request, Fault(404, message="There is no such endpoint."))
+        if (request.content_length or 0) > _LARGEST_REQUEST:
+            return _respond(request, Fault(413, message="The request is over 32 MB."))
+        raw = await request.content.read()
+        try:
+            return _respond(request, await self._complete(request, raw))
+        except Violation as violation:
+            problem = str(violation)
+        except Exception as error:
+            self._crash = self._crash or error
+            problem = f"The script raised {error!r}."
+        self.violations.append(problem)
+        return _respond(request, Fault(400, message=problem))
+
+    async def _complete(self, request: web.BaseRequest, raw: bytes) -> Json | Fault:
+        protocol = _PROTOCOLS[request.path]
+        try:
+            body = msgspec.json.decode(raw)
+            require(not body.get("stream"), "The scripted model does not stream.")
+            transcript, conversation = protocol.read(body)
+        except (msgspec.DecodeError, LookupError, TypeError, AttributeError) as error:
+            raise Violation(f"The request is not valid {protocol.name}: {error!r}.") from None
+        self.request_count += 1
+        if self._record:
+            headers = {name.lower(): value for name, value in request.headers.items()}
+            with self._lock:
+                self.requests.append(Request(protocol.name, headers, raw, body, conversation))
+                if arrival := self._awaited.pop(len(self.requests), None):
+                    arrival.set()
+        outcome = await self._script.play(conversation)
+        if isinstance(outcome, Fault):
+            return outcome
+        return protocol.write(outcome, transcript, conversation.model)
+
+
+def _respond(request: web.BaseRequest, outcome: Json | Fault) -> web.Response:
+    if not isinstance(outcome, Fault):
+        return web.Response(body=msgspec.json.encode(outcome), content_type="application/json")
+    if outcome.status is None:
+        if request.transport:
+            request.transport.abort()
+        raise asyncio.CancelledError
+    error = anthropic.error if "anthropic-version" in request.headers else openai.error
+    body = outcome.body
+    if body is None:
+        body = msgspec.json.encode(error(outcome.status, outcome))
+    return web.Response(
+        status=outcome.status,
+        body=body,
+        content_type="text/html" if body.startswith(b"<") else "application/json",
+        headers={} if outcome.retry_after is None else {"retry-after": str(outcome.retry_after)},
+    )

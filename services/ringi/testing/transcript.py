@@ -1,0 +1,138 @@
+"""A request with its protocol taken off, and the rules of history that all three share.
+
+The server keeps nothing about a conversation. A thought's signature is a hash of the thought and
+all that came before it, and a call's id ends in a hash of its turn's thoughts, so an edited
+history gives itself away, even to a server that has been restarted.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from ringi.core.base import Json
+from ringi.core.conversation import ANSWER_FORMAT
+from ringi.testing.replies import ScriptedCall, ScriptedReply, Thought
+from ringi.testing.view import Conversation, PastCall, SeenTool
+
+_OUR_ID = re.compile(r"call_\d+_\d+_([0-9a-f]{8})")
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class Violation(Exception):
+    """A request that the real API would answer with a 400."""
+
+
+def require(condition: object, rule: str) -> None:
+    if not condition:
+        raise Violation(rule)
+
+
+class Transcript:
+    """Takes a request's messages in order, and raises `Violation` at the first broken rule."""
+
+    def __init__(self, system: str, tools: Sequence[SeenTool], output: Json | None) -> None:
+        self.tools = {tool.name: tool for tool in tools}
+        require(len(self.tools) == len(tools), "Tool names must be unique.")
+        self.turn = 1
+        self.media: list[str] = []
+        self._system, stated, schema = system.partition(ANSWER_FORMAT)
+        self._output = output or (msgspec.json.decode(schema) if stated else None)
+        self._user_texts: list[str] = []
+        self._calls: list[PastCall] = []
+        self._unanswered: dict[str | None, ScriptedCall] = {}
+        self._ids: set[str | None] = set()
+        loaded = [(t.name, t.description, t.schema, t.strict) for t in tools if not t.deferred]
+        self._prefix = hashlib.sha256(_canonical([system, loaded]))
+
+    def user(self, text: str) -> None:
+        self._require_results()
+        self._user_texts.append(text)
+        self._prefix.update(_canonical(text))
+
+    def model(
+        self, thoughts: Sequence[tuple[str, str | None]], text: str, calls: Sequence[ScriptedCall]
+    ) -> None:
+        """An earlier turn. A thought is its text, and its signature if the protocol has them."""
+        self._require_results()
+        for position, (thought, signature) in enumerate(thoughts):
+            require(
+                signature in (None, self.sign(position, thought)),
+                f"The thinking of turn {self.turn} is bound to a different conversation: it, the "
+                "system prompt, the tools or an earlier message was changed.",
+            )
+        texts = [thought for thought, _ in thoughts]
+        for call in calls:
+            require(call.id, f"A call in turn {self.turn} has no id.")
+            require(call.id not in self._ids, f"The call id {call.id!r} is used twice.")
+            ours = _OUR_ID.fullmatch(call.id or "")
+            require(
+                not ours or ours[1] == _mark(texts),
+                f"The thinking of turn {self.turn} must come back unchanged with its calls.",
+            )
+            self._ids.add(call.id)
+            self._unanswered[call.id] = call
+        self._prefix.update(_canonical([texts, text, [(c.id, c.name, c.arguments) for c in calls]]))
+        self.turn += 1
+
+    def result(self, ref: str, text: str, is_error: bool) -> None:
+        call = self._unanswered.pop(ref, None)
+        if call is None:
+            raise Violation(f"The result for {ref!r} answers no open call of the turn before it.")
+        self._calls.append(PastCall(call.name, call.arguments, text, is_error, self.turn - 1))
+        self._prefix.update(_canonical([ref, text, is_error]))
+
+    def finish(self, model: str, parallel_calls: bool, max_tokens: int | None) -> Conversation:
+        self._require_results()
+        require(self._user_texts or self.media, "A conversation needs a user message.")
+        return Conversation(
+            model,
+            self._system,
+            self.tools,
+            self._output,
+            self._user_texts,
+            self.media,
+            self._calls,
+            self.turn,
+            parallel_calls,
+            max_tokens,
+        )
+
+    def sign(self, position: int, thought: str) -> str:
+        digest = self._prefix.copy()
+        digest.update(f"{position}:{thought}".encode())
+        return digest.hexdigest()[:32]
+
+    def identify(self, calls: Iterable[ScriptedCall], thoughts: list[str]) -> list[ScriptedCall]:
+        """The calls of the reply being written, each with an id unless the script chose one."""
+        return [
+            replace(call, id=f"call_{self.turn}_{position}_{_mark(thoughts)}")
+            if call.id is None
+            else call
+            for position, call in enumerate(calls)
+        ]
+
+    def _require_results(self) -> None:
+        if self._unanswered:
+            names = ", ".join(call.name for call in self._unanswered.values())
+            raise Violation(f"Every call needs a result before anything else; {names} has none.")
+
+
+def thoughts_of(reply: ScriptedReply) -> list[Thought]:
+    """Current models always think, often with the text left out, so every turn is signed."""
+    thoughts = reply.thoughts or ([Thought("")] if reply.text or reply.calls else [])
+    return [Thought("", redacted=True) if thought.redacted else thought for thought in thoughts]
+
+
+def parsed(arguments: str) -> Any:
+    try:
+        return msgspec.json.decode(arguments)
+    except msgspec.DecodeError:
+        return arguments
+
+
+def _mark(thoughts: list[str]) -> str:
+    return hashlib.sha256(_canonical(thoughts)).hexdigest()[:8]
