@@ -1,0 +1,121 @@
+"""Header values made safe to show, store and write into a reply."""
+
+import re
+
+from ringi.mail.decoding import decode
+from ringi.mail.limits import MAX_NAME, MAX_RECIPIENTS, MAX_REFERENCES, Unreadable
+
+Headers = dict[str, str]
+"""Values by lower-case name, with their encoded words still encoded."""
+
+# Characters that a reader never sees but a model would: they hide instructions and split codes.
+INVISIBLE = (
+    "\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff"
+    "\U000e0000-\U000e007f"
+)
+_INVISIBLE = re.compile(f"[{INVISIBLE}]+")
+_BREAKS = re.compile("[\t-\r\x85\u2028\u2029][ \t-\r\x85\u2028\u2029]*")
+_LONGEST = 16_000
+
+_ATOM = rf'[^\s<>()\[\],;:"\\@{INVISIBLE}]'
+_ADDRESS = rf'(?:{_ATOM}{{1,128}}+|"[ !#-\[\]-~]{{1,64}}")@(?:{_ATOM}{{1,190}}+|\[[\w.:]{{1,50}}\])'
+_MAILBOX = re.compile(rf'(?:"([^"\\]*+)" *|([^"<>(),;:@]*+))<({_ADDRESS})>|({_ADDRESS})')
+_QUOTED_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"(?!@)|\([^()]*+\)')
+_BRACKETED = re.compile(rf"<\s*+(?:mailto:)?({_ADDRESS})\s*+>")
+_BARE = re.compile(rf"(?<!{_ATOM})({_ADDRESS})")
+
+_WORD = r"=\?[^?\s]{1,60}\?[bBqQ]\?[^?]*+\?="
+_WORDS = re.compile(rf"{_WORD}(?:\s*+{_WORD})*+")
+_MESSAGE_ID = re.compile(r"<([!-;=?-~]{1,900}+)>")
+_BARE_MESSAGE_ID = re.compile(r"[!-+\--;=?-~]+")
+
+
+def one_line(text: str, limit: int = MAX_NAME) -> str:
+    text = text[:_LONGEST]
+    if not text.isprintable():
+        text = _BREAKS.sub(" ", _INVISIBLE.sub("", text))
+    text = text.strip()
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def decode_words(value: str) -> tuple[str, str | None]:
+    """Undo RFC 2047. Returns the text, and why part of it is missing if it is.
+
+    The parser skips words that touch their neighbours and garbles a character that is split over
+    two words. Japanese mailers write both.
+    """
+    if "=?" not in value:
+        return value, None
+    from email.errors import HeaderParseError
+    from email.header import decode_header
+
+    problem = None
+
+    def decoded(words: re.Match[str]) -> str:
+        nonlocal problem
+        try:
+            return "".join(
+                decode(data, (charset or "").partition("*")[0]) if isinstance(data, bytes) else data
+                for data, charset in decode_header(words[0])
+            )
+        except Unreadable as error:
+            problem = str(error)
+        except (HeaderParseError, ValueError):
+            problem = "has a damaged encoded word"
+        return "\ufffd"
+
+    return _WORDS.sub(decoded, value[:_LONGEST]), problem
+
+
+def mailboxes(value: str | None) -> list[tuple[str | None, str]]:
+    """The (name, address) pairs in a header. Names are decoded last, so none can add an address."""
+    if not value:
+        return []
+    value = one_line(value, _LONGEST)
+    if simple := _MAILBOX.fullmatch(value):
+        return [(_name(simple[1] or simple[2]), simple[3] or simple[4])]
+
+    from fast_mail_parser import parse_email
+
+    parsed = parse_email(f"To: {value}\r\n\r\n".encode(), mode="metadata").to
+    found = [(_name(box.display_name), box.address) for box in parsed[:MAX_RECIPIENTS]]
+    if found and all(_BARE.fullmatch(address) for _, address in found):
+        return found
+    # The parser gives up on much that people write: `Sato, Ken <…>`, or semicolons in a list.
+    rest = _QUOTED_OR_COMMENT.sub(" ", value)
+    addresses = _BRACKETED.findall(rest) or _BARE.findall(rest)
+    name = _name(value.rpartition("<")[0]) if len(addresses) == 1 else None
+    return [(name, address) for address in addresses[:MAX_RECIPIENTS]]
+
+
+def _name(written: str | None) -> str | None:
+    return one_line(decode_words(written)[0]).strip('"') or None if written else None
+
+
+def message_ids(value: str | None) -> list[str]:
+    """The ids in a header, in angle brackets whether or not they were written so."""
+    if not value:
+        return []
+    if len(value) > 2 * _LONGEST:
+        value = f"{value[:_LONGEST]} {value[-_LONGEST:]}"
+    value = decode_words(value)[0]
+    if "<" in value:
+        ids = _MESSAGE_ID.findall("".join(value.split()))
+    else:
+        words = _BARE_MESSAGE_ID.findall(value)
+        ids = [word for word in words if len(word) <= 900 and ("@" in word or len(words) == 1)]
+    # An id that looks like an encoded word would be decoded on its way into a reply's header.
+    return [f"<{found}>" for found in ids if "=?" not in found]
+
+
+def references(headers: Headers) -> tuple[str, ...]:
+    if "references" not in headers and "in-reply-to" not in headers:
+        return ()
+    parent = message_ids(headers.get("in-reply-to"))[:1]
+    earlier = dict.fromkeys(message_ids(headers.get("references")))
+    return trim_references([found for found in earlier if found not in parent] + parent)
+
+
+def trim_references(ids: list[str]) -> tuple[str, ...]:
+    """Keep the thread's first message and its latest, as mail clients do."""
+    return tuple(ids[:1] + ids[1:][1 - MAX_REFERENCES :])

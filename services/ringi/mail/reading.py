@@ -1,0 +1,36 @@
+"""One record in, one email out."""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Sequence
+
+from ringi.core.email import Email
+from ringi.mail.event import read_event
+from ringi.mail.limits import DEFAULT_CHARSETS, check_size
+
+RFC822 = "message/rfc822"
+JSON = "application/json"
+
+_OPENS_JSON = re.compile(rb"\s*+[{\[]")
+
+
+def read_email(
+    value: bytes, content_type: str | None = None, *, charsets: Sequence[str] = DEFAULT_CHARSETS
+) -> Email:
+    """Read a JSON event or a raw message. Raises `NotAnEmail`, and nothing else.
+
+    `charsets` are those that a text attachment may be in when it does not say. A large record or
+    a PDF takes tens of milliseconds, so this is safe to call from threads.
+    """
+    check_size(len(value))
+    value = value.removeprefix(BOM_UTF8)
+    # No message opens with a brace, and producers' libraries set a JSON content type unasked.
+    declared = (content_type or "").lower()
+    if _OPENS_JSON.match(value) and RFC822 not in declared:
+        return read_event(value, charsets)
+
+    from ringi.mail.mime import is_message, read_message
+
+    if "json" in declared and not is_message(value):
+        return read_event(value, charsets)
+    return read_message(value, charsets)
