@@ -1,0 +1,1 @@
+"""Ringi measured beside its peers. Start with `python -m benchmarks.compare --help`."""
