@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListen
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from ringi.errors import RingiError
+from ringi.local.jars import kafka_jars
 from ringi.local.kafka import Kafka
 from ringi.local.redis import Redis
 from ringi.local.stack import Stack
@@ -197,3 +199,32 @@ async def test_kafka_runs_on_a_machine_with_no_java(
         await create_topic(kafka.address, "orders")
         await send(kafka.address, "orders", b"A-17")
         assert await first_record(kafka.address, "orders") == b"A-17"
+
+
+def test_the_manuals_example_runs(tmp_path: Path) -> None:
+    manual = (Path(__file__).parents[2] / "docs" / "local-stack.md").read_text()
+    example = manual.split("```python")[1].split("```")[0]
+    printed = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, text=True)
+    assert "'RINGI_REDIS': 'redis://127.0.0.1:" in printed
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)  # The archive is built at low priority.
+def test_a_later_start_uses_the_class_archive_and_is_a_cluster_of_its_own(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    jars = kafka_jars()[0].parent
+    cache = tmp_path / "cache" / "ringi"
+    shutil.copytree(jars, cache / jars.name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache.parent))
+
+    with Kafka(tmp_path / "first") as first:
+        while not list(cache.glob("*.jsa")):
+            time.sleep(0.1)
+    # With this option Java refuses to start if it cannot use the archive that it is given.
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Xshare:on")
+    with Kafka(tmp_path / "second") as second:
+        command = psutil.Process(second.pid).cmdline()
+    assert f"-XX:SharedArchiveFile={next(cache.glob('*.jsa'))}" in command
+    identities = {(k.directory / "data" / "meta.properties").read_text() for k in (first, second)}
+    assert len(identities) == 2

@@ -2,10 +2,15 @@
 
 import base64
 import os
+import re
+import shutil
 import uuid
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
+from ringi.local.cache import cached
+from ringi.local.class_archive import ClassArchive
 from ringi.local.jars import kafka_jars
 from ringi.local.java import find_java
 from ringi.local.ports import HOST, free_port
@@ -83,20 +88,58 @@ class Kafka(Server):
             **(config or {}),
         }
         self._format_options = format_options
+        self._customised = bool(config or format_options)
+        self._archiver: Child | None = None
 
     def prepare(self) -> list[str | Path]:
-        properties = self.directory / "server.properties"
-        properties.write_text("".join(f"{key}={value}\n" for key, value in self.config.items()))
-        jars = os.pathsep.join(map(str, kafka_jars()))
-        java: list[str | Path] = [find_java(), *_JVM_FLAGS, "-cp", jars]
+        self._properties.write_text("".join(f"{k}={v}\n" for k, v in self.config.items()))
         if not (self.directory / "data" / "meta.properties").exists():
-            self._format(java, properties)
-        return [*java, "kafka.Kafka", properties]
+            if self._customised:
+                self._format(self.directory)
+            else:
+                self._copy_empty_storage()
+        return [*self._java, self._archive.flag, "kafka.Kafka", self._properties]
 
-    def _format(self, java: Sequence[str | Path], properties: Path) -> None:
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        options = [f"--cluster-id={cluster_id}", f"--config={properties}", *self._format_options]
-        command = [*java, "kafka.tools.StorageTool", "format", *options]
-        with Child(command, self.log, name=self.name, cwd=self.directory) as tool:
+    def wait_until_ready(self) -> None:
+        super().wait_until_ready()
+        self._archiver = self._archiver or self._archive.build()
+
+    def kill(self) -> None:
+        super().kill()
+        if self._archiver is not None:
+            self._archiver.kill()
+            self._archiver = None
+
+    @property
+    def _properties(self) -> Path:
+        return self.directory / "server.properties"
+
+    @cached_property
+    def _java(self) -> list[str | Path]:
+        return [find_java(), *_JVM_FLAGS, "-cp", os.pathsep.join(map(str, kafka_jars()))]
+
+    @cached_property
+    def _archive(self) -> ClassArchive:
+        return ClassArchive(self._java, self.directory)
+
+    def _format(self, directory: Path) -> None:
+        options = [f"--cluster-id={_new_id()}", f"--config={self._properties}"]
+        command = [*self._java, "kafka.tools.StorageTool", "format", *options]
+        with Child(
+            [*command, *self._format_options], self.log, name=self.name, cwd=directory
+        ) as tool:
             if tool.wait() != 0:
                 raise tool.failure("could not format its storage")
+
+    def _copy_empty_storage(self) -> None:
+        """Formatting costs a second of Java, and only the cluster's id differs each time."""
+        empty = cached(f"{kafka_jars()[0].parent.name}-storage", self._format)
+        copy = self.directory / "data.new"
+        shutil.copytree(empty / "data", copy, dirs_exist_ok=True)
+        meta = copy / "meta.properties"
+        meta.write_text(re.sub(r"cluster\.id=.*", f"cluster.id={_new_id()}", meta.read_text()))
+        copy.rename(self.directory / "data")
+
+
+def _new_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")

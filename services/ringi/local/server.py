@@ -75,6 +75,7 @@ class Server(ABC):
         """Shut it down cleanly."""
         if self._child is not None:
             self._child.stop()
+        self.kill()
 
     def kill(self) -> None:
         """End it with SIGKILL, as a crash would."""
