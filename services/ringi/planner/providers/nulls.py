@@ -53,7 +53,7 @@ def without_nulls(value: Any, form: Json) -> Any:
     if not isinstance(value, dict | list):
         return value
     if "anyOf" in form:
-        branch = next((branch for branch in form["anyOf"] if _resembles(value, branch)), {})
+        branch: Json = next((b for b in form["anyOf"] if _resembles(value, b)), {})
         return without_nulls(value, branch)
     if isinstance(value, list):
         return [without_nulls(item, form.get("items", {})) for item in value]

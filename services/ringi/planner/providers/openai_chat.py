@@ -1,4 +1,4 @@
-"""Chat Completions, as OpenAI and compatible servers such as llama.cpp, vLLM and Ollama speak it."""
+"""Chat Completions, as spoken by OpenAI and by servers such as llama.cpp, vLLM and Ollama."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -88,7 +88,7 @@ class ChatCompletions(openai.OpenAIDialect):
         choice, used = completion.choices[0], completion.usage or _Usage()
         usage = openai.usage(used.prompt_tokens, used.completion_tokens, used.prompt_tokens_details)
         # Servers write empty fields, such as `tool_calls: []`, that they refuse to read back.
-        message = {"role": "assistant", "content": None}
+        message: Json = {"role": "assistant", "content": None}
         message |= {key: value for key, value in choice.message.items() if value not in (None, [])}
         text = self._text([message])
         items = msgspec.convert(message.get("tool_calls", []), list[Json])

@@ -28,6 +28,9 @@ class Provider:
         self._client = client
         self._timeout = timeout
         self._raw = Response
+        # Given only a path, the SDK joins it to the base on every call, for a tenth of its CPU.
+        base = client.base_url
+        self._url = str(base.copy_with(path=base.path.rstrip("/") + dialect.path))
         self._prefixes: dict[int, Prefix] = {}
 
     async def complete(self, prompt: Prompt, messages: Sequence[Message], max_tokens: int) -> Reply:
@@ -41,9 +44,7 @@ class Provider:
             ) from None
         # Bytes in and bytes out: the SDK's typed methods walk every message and build a model of
         # every block, which costs more than the rest of the call.
-        answer = await self._send(
-            self._client.post(self._dialect.path, content=body, cast_to=self._raw)
-        )
+        answer = await self._send(self._client.post(self._url, content=body, cast_to=self._raw))
         try:
             return self._dialect.reply(prefix, messages, answer)
         except (msgspec.DecodeError, UnicodeError, RecursionError):

@@ -37,16 +37,17 @@ def closed(schema: Json) -> Json | None:
     """The strict form, with references inlined and objects closed, or None if there is none."""
     try:
         form = _Closer(schema).close(schema, level=1, within=())
-    except _Inexpressible:
+    # The others mean a malformed schema, which an MCP server may send. The provider can judge it.
+    except (_Inexpressible, TypeError, AttributeError, LookupError, RecursionError):
         return None
     return form if form.get("type") == "object" else None
 
 
 def loose(schema: Json) -> Json:
     """A tool's schema as it is, but for the root, which every API wants to be a plain object."""
-    rules = {k: schema[k] for k in ("anyOf", "oneOf", "allOf", "not", "enum") if k in schema}
-    root = {"properties": {}} | {k: v for k, v in schema.items() if k not in rules}
-    return described(root | {"type": "object"}, rules)
+    rules: Json = {k: schema[k] for k in ("anyOf", "oneOf", "allOf", "not", "enum") if k in schema}
+    root = {key: value for key, value in schema.items() if key not in rules}
+    return described({"properties": {}, **root, "type": "object"}, rules)
 
 
 def described(node: Json, rules: Json) -> Json:
@@ -97,7 +98,7 @@ class _Closer:
                 raise _Inexpressible
             form["anyOf"] = [self.close(branch, level, within) for branch in branches]
         elif "enum" in node or "const" in node:
-            form.setdefault("type", _type_of(node.get("enum") or [node.get("const")]))
+            form.setdefault("type", _type_of(node["enum"] if "enum" in node else [node["const"]]))
         elif "type" not in node:
             raise _Inexpressible
         if "object" in types(form):
@@ -122,7 +123,7 @@ class _Closer:
                 name: self.close(_titled(name, child), level + 1, within)
                 for name, child in properties.items()
             },
-            "required": required,
+            "required": list(dict.fromkeys(required)),
             "additionalProperties": False,
         }
 
@@ -152,7 +153,7 @@ def _titled(name: str, node: Any) -> Any:
 
 
 def _type_of(values: list[Any]) -> str | list[str]:
-    if any(type(value) not in _TYPES for value in values):
+    if not values or any(type(value) not in _TYPES for value in values):
         raise _Inexpressible
     kinds = list(dict.fromkeys(_TYPES[type(value)] for value in values))
     return kinds[0] if len(kinds) == 1 else kinds
