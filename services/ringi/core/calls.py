@@ -1,0 +1,112 @@
+"""What tool calls do to a run: results, and the rules that keep a write from happening twice."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from ringi.core.events import CallFinished, WriteChecked, WriteStarted
+from ringi.core.requests import withdraw
+from ringi.core.run import OpenCall, Run
+from ringi.core.steps import Result, ResultStatus
+
+
+def result_of(
+    call: OpenCall, status: ResultStatus, result: Any, now: float, cause: str | None = None
+) -> Result:
+    return Result(now, call.id, call.tool, call.arguments, status, result, cause)
+
+
+def close(run: Run, call: OpenCall, result: Result) -> Run:
+    """Give a call its result. Every call gets exactly one, and only here."""
+    started = call.stage == "started"
+    result = replace(
+        result,
+        subject=call.subject,
+        approval_id=call.approval_id,
+        asked=call.asked,
+        idempotency_key=run.idempotency_key(call) if started else None,
+    )
+    run = replace(run.with_step(result), calls=tuple(c for c in run.calls if c.id != call.id))
+    if result.status != "unknown":
+        return run
+    # This outranks any other reason to stop, and the model is not asked: it would write again.
+    detail = f"{call.tool} (call {call.id}) may or may not have happened. {result.result}"
+    return replace(run, halt=None).halted("outcome_unknown", detail)
+
+
+def on_call_finished(run: Run, event: CallFinished, now: float) -> Run:
+    result = event.result
+    if call := run.call(result.call_id, "cleared"):
+        run = withdraw(run, call, result.cause or "denied", str(result.result), now)
+    elif not (call := run.call(result.call_id, "new", "started")):
+        return run
+    return _limit_repeats(close(run, call, result))
+
+
+def on_write_checked(run: Run, event: WriteChecked, now: float) -> Run:
+    if call := run.call(event.call_id, "cleared"):
+        return _tighten(run, call, event, now)
+    if not (call := run.call(event.call_id, "new")):
+        return run
+    call = replace(call, arguments=event.arguments, subject=event.subject)
+    if repeat := _repeat(run, call, now):
+        return _limit_repeats(close(run, call, repeat))
+    return run.with_call(replace(call, gate=event.gate, stage="gated" if event.gate else "cleared"))
+
+
+def on_write_started(run: Run, event: WriteStarted, now: float) -> Run:
+    call = run.call(event.call_id, "cleared")
+    writing = any(other.stage == "started" for other in run.calls)
+    if not call or writing or call.arguments != event.arguments:
+        return run
+    # An approver's edit can turn one call into a copy of another.
+    if repeat := _recorded(run, call, now, "succeeded"):
+        return close(withdraw(run, call, "already_done", "It was already done.", now), call, repeat)
+    return run.with_call(replace(call, stage="started", idempotent=event.idempotent))
+
+
+def _tighten(run: Run, call: OpenCall, event: WriteChecked, now: float) -> Run:
+    """Ask again if policy now demands more than the write was cleared with."""
+    if not event.gate or (call.gate and call.gate.covers(event.gate)):
+        return run
+    run = withdraw(run, call, "policy_changed", "The policy changed, so it is asked again.", now)
+    return run.with_call(replace(call, stage="gated", gate=event.gate, approval_id=None, votes=()))
+
+
+def _repeat(run: Run, call: OpenCall, now: float) -> Result | None:
+    """The answer to a write that this run has asked for before."""
+    for other in run.calls:
+        if other.stage != "new" and _same(call, other):
+            text = "Not run: another call in this turn asks for exactly the same write."
+            return result_of(call, "denied", text, now, "duplicate")
+    return _recorded(run, call, now, "succeeded", "rejected")
+
+
+def _recorded(run: Run, call: OpenCall, now: float, *final: ResultStatus) -> Result | None:
+    for earlier in reversed(run.every(Result)):
+        edited_away = earlier.asked == call.arguments and earlier.status != "skipped"
+        if (
+            _same(call, earlier)
+            and not earlier.repeats
+            and (earlier.status in final or edited_away)
+        ):
+            result = result_of(call, earlier.status, earlier.result, now, earlier.cause)
+            return replace(result, arguments=earlier.arguments, repeats=earlier.call_id)
+    return None
+
+
+def _same(call: OpenCall, other: OpenCall | Result) -> bool:
+    return other.tool == call.tool and call.arguments in (other.arguments, other.asked)
+
+
+def _limit_repeats(run: Run) -> Run:
+    *earlier, last = run.since_resumed(Result)
+    alike = (last.tool, last.arguments, last.result)
+    # Turns are counted, not calls: a model has not ignored a result until it has seen it.
+    turns = {
+        r.call_id.partition(".")[0] for r in earlier if (r.tool, r.arguments, r.result) == alike
+    }
+    if len(turns | {last.call_id.partition(".")[0]}) < run.limits.repeats:
+        return run
+    detail = f"The model made the same {last.tool} call {run.limits.repeats} times, to no new end."
+    return run.halted("repeat_limit", detail)

@@ -1,0 +1,125 @@
+"""What people's decisions do to a run. Each one is answered by exactly one step."""
+
+from msgspec.structs import replace
+
+from ringi.core.calls import close, result_of
+from ringi.core.events import Decided, EditChecked
+from ringi.core.policy import Vote, already_counted
+from ringi.core.requests import end_request, how_it_ended, refusal, signed, step_for
+from ringi.core.run import Edit, OpenCall, Run
+from ringi.core.steps import ApprovalStep
+
+MAX_REFUSALS = 100
+"""Stored per run. A replayed decision is still answered past this, but cannot grow the run."""
+
+
+def latest(run: Run, approval_id: str) -> ApprovalStep | None:
+    """Where a request stands, or None if this run never made it."""
+    for step in reversed(run.every(ApprovalStep)):
+        if step.approval_id == approval_id and step.type != "decision_refused":
+            return step
+    return None
+
+
+def has_seen(run: Run, source: str) -> bool:
+    return any(step.source == source for step in run.every(ApprovalStep)) or any(
+        call.edit and call.edit.vote.source == source for call in run.calls
+    )
+
+
+def refusal_of(run: Run, event: Decided, now: float) -> ApprovalStep | None:
+    """The answer to a decision that cannot be applied to a request of this run."""
+    standing = latest(run, event.approval_id)
+    assert standing
+    call, vote = run.call(standing.call_id, "pending", "edited"), event.vote
+    if event.invalid:
+        return refusal(standing, vote, "invalid", event.invalid, now)
+    if not call or call.approval_id != event.approval_id:
+        return refusal(standing, vote, "too_late", how_it_ended(standing), now)
+    assert call.gate
+    if problem := event.signer.refusal(vote.by, call.gate.role):
+        return refusal(standing, vote, "unauthorised", problem, now)
+    if event.approve and call.edit:
+        problem = f"An edit by {call.edit.vote.by} came first and is being checked."
+        return refusal(standing, vote, "edit_pending", problem, now)
+    if event.approve and not event.arguments:
+        problem = already_counted(vote, event.signer, call.votes)
+    return refusal(standing, vote, "already_counted", problem, now) if problem else None
+
+
+def on_decided(run: Run, event: Decided, now: float) -> Run:
+    standing = latest(run, event.approval_id)
+    if not standing or has_seen(run, event.vote.source):
+        return run
+    call = run.call(standing.call_id, "pending", "edited")
+    if call and event.arguments and {**call.arguments, **event.arguments} == call.arguments:
+        event = replace(event, arguments=None)
+    if refused := refusal_of(run, event, now):
+        refusals = sum(step.type == "decision_refused" for step in run.every(ApprovalStep))
+        return run.with_step(refused) if refusals < MAX_REFUSALS else run
+    assert call
+    if not event.approve:
+        return _reject(run, call, event.vote, now)
+    if event.arguments:
+        edit = Edit(event.vote, {**call.arguments, **event.arguments}, event.signer)
+        return run.with_call(replace(call, stage="edited", edit=edit))
+    return _count(run, call, event.vote, now)
+
+
+def on_edit_checked(run: Run, event: EditChecked, now: float) -> Run:
+    call = next((c for c in run.calls if c.edit and c.edit.vote.source == event.source), None)
+    if not call or not call.edit:
+        return run
+    vote, signer, checked = call.edit.vote, call.edit.signer, event.verdict
+    call = replace(call, stage="pending", edit=None)
+    standing = step_for(call, "requested", "pending", now)
+
+    def refuse(reason: str, problem: str) -> Run:
+        return run.with_call(call).with_step(refusal(standing, vote, reason, problem, now))
+
+    if isinstance(checked, str):
+        return refuse("invalid_edit", checked)
+    if checked.arguments == call.arguments:
+        # Validation undid the edit, as when only the case of a code was changed.
+        problem = already_counted(vote, signer, call.votes)
+        return refuse("already_counted", problem) if problem else _count(run, call, vote, now)
+
+    assert call.gate
+    # An edit never escapes the gate: whoever may edit could otherwise edit their way past it.
+    gate = checked.gate or call.gate
+    if problem := signer.refusal(vote.by, gate.role):
+        return refuse("unauthorised", problem)
+    edited = replace(
+        call,
+        arguments=checked.arguments,
+        asked=call.asked or call.arguments,
+        subject=checked.subject,
+        gate=gate,
+        votes=(),
+    )
+    if gate.people == 1:
+        return _count(run, edited, vote, now)
+    # The others must approve what they can see, so the edited call becomes a new request.
+    detail = f"{vote.by} edited it. A new request follows."
+    run = run.with_step(
+        signed(step_for(call, "withdrawn", "withdrawn", now, reason="edited", detail=detail), vote)
+    )
+    return run.with_call(replace(edited, stage="gated", approval_id=None, votes=(vote,)))
+
+
+def _count(run: Run, call: OpenCall, vote: Vote, now: float) -> Run:
+    assert call.gate
+    gate, call = call.gate, replace(call, votes=(*call.votes, vote))
+    if len(call.votes) < gate.people:
+        step = step_for(call, "decision_recorded", "pending", now)
+    else:
+        step, call = step_for(call, "approved", "approved", now), replace(call, stage="cleared")
+    return run.with_call(call).with_step(signed(step, vote))
+
+
+def _reject(run: Run, call: OpenCall, vote: Vote, now: float) -> Run:
+    run = end_request(run, call, signed(step_for(call, "rejected", "rejected", now), vote))
+    text = "A person rejected this, so it was not done. Do not ask for it again."
+    if vote.comment:
+        text += f" Their comment: {vote.comment}"
+    return close(run, call, result_of(call, "rejected", text, now, "rejected"))

@@ -1,0 +1,147 @@
+"""Everything that can happen to a run.
+
+An event reports I/O that is already done. It may be applied to a newer run than the one its
+worker saw, or twice, so each names what it is about and does nothing once that has passed.
+"""
+
+from typing import Any, Literal
+
+from ringi.core.base import Json, Value
+from ringi.core.email import Draft
+from ringi.core.messages import RelatedWrite
+from ringi.core.policy import Gate, Signer, Vote
+from ringi.core.run import Halt
+from ringi.core.steps import Fault, Result, Turn
+
+# From the planner
+
+
+class Answered(Value, frozen=True):
+    draft: Draft
+    output: Any = None
+
+
+class Faulted(Value, frozen=True):
+    fault: Fault
+    problem: str
+
+
+class TurnTaken(Value, frozen=True):
+    turn: Turn
+    seen: int
+    """How many steps the run had when the model was asked."""
+    verdict: Answered | Faulted | None = None
+    """What the planner made of a final answer."""
+
+
+class ModelFailed(Value, frozen=True):
+    problem: str
+
+
+# From the executor
+
+
+class CallFinished(Value, frozen=True):
+    result: Result
+
+
+class WriteChecked(Value, frozen=True):
+    """A write's arguments are valid, and this is what policy demands for them."""
+
+    call_id: str
+    arguments: Json
+    gate: Gate | None
+    subject: str | None
+
+
+class EditChecked(Value, frozen=True):
+    source: str
+    """The decision that made the edit."""
+    verdict: WriteChecked | str
+    """A string says what is wrong with it."""
+
+
+class WriteStarted(Value, frozen=True):
+    call_id: str
+    arguments: Json
+    idempotent: bool
+
+
+# From the approval service
+
+
+class Requested(Value, frozen=True):
+    call_id: str
+    approval_id: str
+    schema: Json
+    related: tuple[RelatedWrite, ...]
+
+
+class Decided(Value, frozen=True):
+    approval_id: str
+    vote: Vote
+    signer: Signer
+    approve: bool
+    arguments: Json | None = None
+    invalid: str | None = None
+    """What is wrong with a decision that is correctly signed but cannot be read."""
+
+
+# From any worker
+
+
+class Paused(Value, frozen=True):
+    """Something that is no fault of this run holds the whole fleet. Its clock stops."""
+
+    until: float
+
+
+class Due(Value, frozen=True):
+    """Its deadline has passed and no worker holds it."""
+
+    worker_lost: bool = False
+
+
+class Halted(Value, frozen=True):
+    halt: Halt
+
+
+# From an operator
+
+
+class Cancelled(Value, frozen=True):
+    by: str
+    note: str | None = None
+
+
+class Resumed(Value, frozen=True):
+    by: str
+    note: str | None = None
+    more_steps: int = 0
+
+
+class Resolved(Value, frozen=True):
+    """A person found out what became of a write whose outcome was unknown."""
+
+    by: str
+    call_id: str
+    status: Literal["succeeded", "failed"]
+    result: Any = None
+
+
+Event = (
+    TurnTaken
+    | ModelFailed
+    | CallFinished
+    | WriteChecked
+    | EditChecked
+    | WriteStarted
+    | Requested
+    | Decided
+    | Paused
+    | Due
+    | Halted
+    | Cancelled
+    | Resumed
+    | Resolved
+)

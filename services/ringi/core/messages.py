@@ -1,0 +1,193 @@
+"""The public messages. Their JSON Schemas in `schemas/` are generated from these."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Any, ClassVar, Literal
+
+from msgspec import Meta, Struct, field
+
+from ringi.core.base import Json
+from ringi.core.conversation import Usage
+from ringi.core.email import Draft
+from ringi.core.steps import ApprovalStatus, ApprovalType, OutcomeStatus
+
+Topic = Literal[
+    "emails",
+    "decisions",
+    "outcomes",
+    "approvals",
+    "steps",
+    "dead-letters",
+    "turns",
+    "tool-calls",
+    "confirmations",
+]
+
+
+class Decision(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A person's answer to an approval request, signed in the `ringi-signature` header.
+
+    Unknown fields are refused: a misspelt `arguments` must not approve the unedited call.
+    """
+
+    approval_id: str
+    decision: Literal["approve", "reject"]
+    by: Annotated[str, Meta(min_length=1, max_length=320, pattern=r"\S")]
+    arguments: Json | None = None
+    """An edit. Arguments that it leaves out keep their values."""
+    comment: Annotated[str, Meta(max_length=4000)] | None = None
+
+
+class Effect(Struct, frozen=True):
+    """A write that was started, from the executor's records and never from the model."""
+
+    call_id: str
+    tool: str
+    arguments: Json
+    status: Literal["succeeded", "failed", "unknown"]
+    result: Any
+    approval_id: str | None
+    idempotency_key: str
+
+
+class Evidence(Struct, frozen=True):
+    """A lookup that the model made before it asked. A long result is cut, and says so."""
+
+    tool: str
+    arguments: Any
+    status: str
+    result: Any
+    time: datetime
+    age_seconds: float
+
+
+class RelatedWrite(Struct, frozen=True):
+    """Another pending or recent write on the same subject."""
+
+    run_id: str
+    tool: str
+    arguments: Json
+    status: str
+    """`pending`, `approved`, or the status of its effect."""
+    time: datetime
+    approval_id: str | None
+    asked_by: str | None
+
+
+class RequestContext(Struct, frozen=True):
+    """What a person needs in order to decide."""
+
+    asked_by: str | None
+    reply_to: str | None
+    email_subject: str
+    excerpt: str
+    why: str
+    role: str | None
+    people: int
+    schema: Json
+    evidence: list[Evidence]
+    effects: list[Effect]
+    subject: str | None
+    related: list[RelatedWrite]
+
+
+class Outgoing(Struct, frozen=True):
+    topic: ClassVar[Topic]
+    ce_type: ClassVar[str]
+
+    id: str
+    """The same on every delivery: dedupe on it."""
+    time: datetime
+    agent: str
+
+
+class RunEvent(Outgoing, frozen=True):
+    run_id: str
+    seq: int
+    """Its place in the run's history: order on it. One topic's numbers have gaps."""
+    email_id: str | None
+    metadata: Json
+
+
+class Outcome(RunEvent, frozen=True):
+    """How a run ended."""
+
+    topic = "outcomes"
+    ce_type = "ringi.outcome.v1"
+
+    status: OutcomeStatus
+    reason: str | None
+    detail: str | None
+    supersedes: str | None
+    draft: Draft | None
+    output: Any
+    model_turns: int
+    usage: Usage
+    cost_usd: Decimal | None
+    effects: list[Effect]
+    shadow: bool
+
+
+class ApprovalEvent(RunEvent, frozen=True):
+    """A request for approval, or what became of it or of a decision on it."""
+
+    topic = "approvals"
+    ce_type = "ringi.approval.v1"
+
+    type: ApprovalType
+    status: ApprovalStatus | None
+    """Null, like the tool and arguments, in the answer to a decision on no known request."""
+    approval_id: str
+    tool: str | None = None
+    arguments: Json | None = None
+    expires_at: datetime | None = None
+    by: str | None = None
+    comment: str | None = None
+    approved_by: tuple[str, ...] = ()
+    reason: str | None = None
+    detail: str | None = None
+    context: RequestContext | None = None
+    """Set when `type` is `requested`."""
+
+
+class StepEvent(RunEvent, frozen=True, omit_defaults=True):
+    """One model turn, tool call, approval step, note to the model or operator's action."""
+
+    topic = "steps"
+    ce_type = "ringi.step.v1"
+
+    kind: Literal["model", "tool", "approval", "note", "operator"]
+    status: str
+    seconds: float | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    cost_usd: Decimal | None = None
+    discarded: bool = False
+    calls: list[Json] = field(default_factory=list)
+    call_id: str | None = None
+    tool: str | None = None
+    arguments: Any = None
+    result: Any = None
+    attempts: int = 0
+    idempotency_key: str | None = None
+    approval_id: str | None = None
+    by: str | None = None
+    reason: str | None = None
+    text: str | None = None
+
+
+class DeadLetter(Outgoing, frozen=True):
+    """A record that could not be used, whole, with the cause."""
+
+    topic = "dead-letters"
+    ce_type = "ringi.dead-letter.v1"
+
+    reason: str
+    cause: str
+    source_topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    headers: list[tuple[str, bytes | None]]
+    value: bytes | None
+    """Null for a tombstone, and for a record too large to copy, which stays at its offset."""

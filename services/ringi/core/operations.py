@@ -1,0 +1,65 @@
+"""What an operator can do to a run. What cannot be done raises, and changes nothing."""
+
+from decimal import Decimal
+
+from msgspec.structs import replace
+
+from ringi.core.events import Cancelled, Resolved, Resumed
+from ringi.core.run import Run
+from ringi.core.steps import Action, Note
+from ringi.errors import RingiError
+
+
+def on_cancelled(run: Run, event: Cancelled, now: float) -> Run:
+    if run.ending:
+        raise RingiError(f"Cannot cancel run {run.id}: it has already ended as {run.state}.")
+    detail = f"Cancelled by {event.by}. {event.note or ''}".strip()
+    return run.with_step(Action(now, "cancel", event.by, event.note)).halted("cancelled", detail)
+
+
+def on_resumed(run: Run, event: Resumed, now: float) -> Run:
+    limits = replace(run.limits, steps=max(run.limits.steps, run.turns) + event.more_steps)
+    if obstacle := _obstacle_to_resuming(replace(run, limits=limits)):
+        raise RingiError(f"Cannot retry run {run.id}: {obstacle}")
+    text = f"An operator has asked you to carry on with this email. {event.note or ''}".strip()
+    run = run.with_step(Action(now, "retry", event.by, event.note)).with_step(Note(now, text))
+    return replace(
+        run, ended_at=None, limits=limits, ends_by=now + limits.time, spent_usd=Decimal(0)
+    )
+
+
+def on_resolved(run: Run, event: Resolved, now: float) -> Run:
+    unknown = {effect.call_id: effect for effect in run.effects if effect.status == "unknown"}
+    if event.call_id not in unknown:
+        raise RingiError(
+            f"Cannot resolve call {event.call_id} of run {run.id}: its outcome is not unknown. "
+            f"See the run with `ringi show {run.id}`."
+        )
+    happened = "happened" if event.status == "succeeded" else "did not happen"
+    finding = f"A person checked: this write {happened}."
+    result = replace(
+        unknown[event.call_id],
+        at=now,
+        status=event.status,
+        result=finding if event.result is None else event.result,
+        cause="resolved",
+        seconds=0,
+        attempts=0,
+    )
+    action = Action(now, "resolve", event.by, f"Call {event.call_id} {happened}.")
+    return run.with_step(action).with_step(result)
+
+
+def _obstacle_to_resuming(run: Run) -> str | None:
+    if run.state != "handed_off":
+        return f"it is {run.state}, and only a run that was handed off can be retried."
+    if run.email.unreadable:
+        return f"its email cannot be read. {run.email.unreadable}"
+    if any(effect.status == "unknown" for effect in run.effects):
+        return (
+            "nobody knows whether one of its writes happened. "
+            f"Find out, and record it with `ringi resolve {run.id}`."
+        )
+    if run.turns >= run.limits.steps:
+        return f"it has used all of its {run.limits.steps} steps. Give it more with --steps."
+    return None

@@ -1,0 +1,193 @@
+"""The state of one run, and what follows from it."""
+
+from decimal import Decimal
+from typing import Any, Literal, TypeVar, cast
+
+from msgspec.structs import replace
+
+from ringi.core.base import Json, Value
+from ringi.core.conversation import Usage
+from ringi.core.email import Email
+from ringi.core.policy import Gate, Signer, Vote
+from ringi.core.steps import Action, Ending, Received, Result, Step, Turn
+
+FORMAT = 1
+"""The version of stored runs. Raise it only together with a migration."""
+
+Service = Literal["planner", "executor", "approval"]
+State = Literal["active", "waiting", "drafted", "handed_off", "ignored"]
+S = TypeVar("S", bound=Step)
+
+#  new ──▶ gated ──▶ pending ◀──▶ edited
+#   │                   │           │
+#   └───────────▶    cleared ◀──────┘
+#                       │
+#                    started          A call leaves any stage by getting its Result.
+Stage = Literal["new", "gated", "pending", "edited", "cleared", "started"]
+
+
+class Limits(Value, frozen=True):
+    """Stored on the run, so that any worker can enforce them. Times are in seconds."""
+
+    steps: int
+    cost_usd: Decimal
+    time: float
+    repeats: int
+    pause: float
+    retention: float
+
+
+class Edit(Value, frozen=True):
+    """An approval with changed arguments, which the executor has yet to check."""
+
+    vote: Vote
+    arguments: Json
+    signer: Signer
+
+
+class OpenCall(Value, frozen=True):
+    """A call of the latest turn that has no result yet."""
+
+    id: str
+    """Turn and position, such as `2.0`."""
+    tool: str
+    arguments: Any
+    """As the model sent them while the call is new; after that, exactly what would run."""
+    stage: Stage = "new"
+    subject: str | None = None
+    gate: Gate | None = None
+    approval_id: str | None = None
+    requested_at: float = 0
+    votes: tuple[Vote, ...] = ()
+    edit: Edit | None = None
+    asked: Json | None = None
+    """What the model asked for, if an approver changed it."""
+    idempotent: bool = False
+    """Whether the tool was idempotent when this write started."""
+
+    @property
+    def undecided(self) -> bool:
+        return self.stage in ("pending", "edited")
+
+    @property
+    def expires_at(self) -> float:
+        assert self.gate
+        return self.requested_at + self.gate.expiry
+
+
+class Halt(Value, frozen=True):
+    """A decision to end without a draft. It takes effect once no write is in flight."""
+
+    reason: str
+    detail: str
+    status: Literal["handed_off", "ignored"] = "handed_off"
+
+
+class Run(Value, frozen=True):
+    format: int
+    id: str
+    agent: str
+    prompt: str
+    """The hash of the prompt and tools that it started with."""
+    limits: Limits
+    ends_by: float
+    """When its time runs out. Moved on by however long the clock stands still."""
+    steps: tuple[Step, ...] = ()
+    calls: tuple[OpenCall, ...] = ()
+    turns: int = 0
+    spent_usd: Decimal = Decimal(0)
+    """Since it started or was last resumed."""
+    halt: Halt | None = None
+    ended_at: float | None = None
+    resume_at: float | None = None
+    """No service takes it before this."""
+    paused_at: float | None = None
+    """When a fleet-wide pause began to hold it."""
+    clock_stopped_at: float | None = None
+    wakes: int = 0
+    """Unanswered wake-ups, failed model calls and lost workers, each since the last progress."""
+    failures: int = 0
+    crashes: int = 0
+    traceparent: str | None = None
+    shadow: bool = False
+
+    @property
+    def received(self) -> Received:
+        return cast(Received, self.steps[0])
+
+    @property
+    def email(self) -> Email:
+        return self.received.email
+
+    @property
+    def needs(self) -> Service | None:
+        """The service that can take the next step now, if any."""
+        if self.ended_at is not None or self.resume_at is not None:
+            return None
+        if not self.calls:
+            return "planner"
+        stages = {call.stage for call in self.calls}
+        if stages <= {"pending", "gated"}:
+            return "approval" if "gated" in stages else None
+        return "executor"
+
+    @property
+    def state(self) -> State:
+        if ending := self.ending:
+            return ending.status
+        waiting = self.calls and all(call.stage == "pending" for call in self.calls)
+        return "waiting" if waiting else "active"
+
+    @property
+    def ending(self) -> Ending | None:
+        return None if self.ended_at is None else self.every(Ending)[-1]
+
+    @property
+    def results(self) -> list[Result]:
+        """The latest that is known of each call: a person may since have resolved it."""
+        return list({result.call_id: result for result in self.every(Result)}.values())
+
+    @property
+    def effects(self) -> list[Result]:
+        """Every write that was started."""
+        return [result for result in self.results if result.idempotency_key]
+
+    @property
+    def usage(self) -> Usage:
+        return sum((turn.usage for turn in self.every(Turn) if turn.usage), Usage())
+
+    @property
+    def cost_usd(self) -> Decimal | None:
+        """None if any turn has no price: a partial sum would pass for the whole."""
+        costs = [turn.cost for turn in self.every(Turn)]
+        return sum((cost.usd for cost in costs if cost), Decimal(0)) if all(costs) else None
+
+    def every(self, kind: type[S]) -> list[S]:
+        return [step for step in self.steps if type(step) is kind]
+
+    def since_resumed(self, kind: type[S]) -> list[S]:
+        """The steps of one kind since the run began, or since an operator last retried it."""
+        found: list[S] = []
+        for step in self.steps:
+            if type(step) is Action and step.action == "retry":
+                found.clear()
+            elif type(step) is kind:
+                found.append(step)
+        return found
+
+    def call(self, call_id: str, *stages: Stage) -> OpenCall | None:
+        """That call, if it is still open and at one of these stages."""
+        return next((c for c in self.calls if c.id == call_id and c.stage in stages), None)
+
+    def idempotency_key(self, call: OpenCall) -> str:
+        return f"{self.id}-{call.id}"
+
+    def with_step(self, step: Step) -> "Run":
+        return replace(self, steps=(*self.steps, step))
+
+    def with_call(self, call: OpenCall) -> "Run":
+        return replace(self, calls=tuple(call if c.id == call.id else c for c in self.calls))
+
+    def halted(self, reason: str, detail: str) -> "Run":
+        """The first reason to stop is the one that the outcome gives."""
+        return self if self.halt else replace(self, halt=Halt(reason, detail))

@@ -1,0 +1,146 @@
+"""A run's history. Steps are appended and never changed.
+
+The same steps are the model's conversation, the operator's timeline and the source of every public
+event, so those three cannot disagree. `at` is when a step ended, in seconds since the epoch.
+"""
+
+from typing import Any, Literal
+
+from ringi.core.base import Json, Tagged
+from ringi.core.conversation import Cost, Media, Stop, ToolUse, Usage
+from ringi.core.email import Draft, Email
+
+
+class Received(Tagged, frozen=True):
+    """Always the first step."""
+
+    at: float
+    email: Email
+    sent_at: float
+    """The Kafka record's own time."""
+    thread: str = ""
+    """The earlier emails, drafts and effects of its thread, as the model is told them."""
+
+
+class Turn(Tagged, frozen=True):
+    """One model call that was paid for."""
+
+    at: float
+    seconds: float
+    model: str
+    stop: Stop
+    content: list[Json] = []
+    text: str = ""
+    calls: tuple[ToolUse, ...] = ()
+    usage: Usage | None = None
+    cost: Cost | None = None
+    detail: str | None = None
+    discarded: bool = False
+    """Counted and priced, but kept out of the conversation."""
+
+
+ResultStatus = Literal[
+    "succeeded",
+    "failed",  # It ran, and changed nothing.
+    "unknown",  # A write that may or may not have happened.
+    "denied",  # The allow-list, validation or policy stopped it.
+    "rejected",  # A person said no.
+    "skipped",  # The run ended first.
+]
+
+
+class Result(Tagged, frozen=True):
+    """What came of one tool call."""
+
+    at: float
+    call_id: str
+    tool: str
+    arguments: Any
+    status: ResultStatus
+    result: Any = None
+    """What the tool returned, or else what went wrong."""
+    cause: str | None = None
+    """A code for why it did not succeed."""
+    seconds: float = 0
+    attempts: int = 0
+    media: tuple[Media, ...] = ()
+    idempotency_key: str | None = None
+    """Set only if a write was started, which makes this one of the run's effects."""
+    subject: str | None = None
+    approval_id: str | None = None
+    asked: Json | None = None
+    """What the model asked for, if an approver changed it."""
+    repeats: str | None = None
+    """The earlier call whose recorded result this is. Nothing ran this time."""
+
+
+ApprovalStatus = Literal["pending", "approved", "rejected", "expired", "withdrawn"]
+ApprovalType = Literal[
+    "requested",
+    "decision_recorded",  # One approval of the several that the request needs.
+    "decision_refused",
+    "approved",
+    "rejected",
+    "expired",
+    "withdrawn",
+]
+
+
+class ApprovalStep(Tagged, frozen=True, tag="approval"):
+    """Something that happened to one approval request."""
+
+    at: float
+    type: ApprovalType
+    call_id: str
+    approval_id: str
+    tool: str
+    arguments: Json
+    expires_at: float
+    status: ApprovalStatus = "pending"
+    by: str | None = None
+    key: str | None = None
+    """The name of the key that signed the decision."""
+    comment: str | None = None
+    approved_by: tuple[str, ...] = ()
+    reason: str | None = None
+    """A code for why a decision was refused or the request withdrawn."""
+    detail: str | None = None
+    source: str | None = None
+    """The decision's place in its topic, so that reading it again answers nothing twice."""
+
+
+Fault = Literal["empty_answer", "invalid_output", "draft_check"]
+
+
+class Note(Tagged, frozen=True):
+    """Something the model is told between turns."""
+
+    at: float
+    text: str
+    fault: Fault | None = None
+
+
+class Action(Tagged, frozen=True):
+    """Something an operator did."""
+
+    at: float
+    action: str
+    by: str
+    detail: str | None = None
+
+
+OutcomeStatus = Literal["drafted", "handed_off", "ignored"]
+
+
+class Ending(Tagged, frozen=True):
+    """An outcome. A run has another only after an operator has resumed it."""
+
+    at: float
+    status: OutcomeStatus
+    reason: str | None = None
+    detail: str | None = None
+    draft: Draft | None = None
+    output: Any = None
+
+
+Step = Received | Turn | Result | ApprovalStep | Note | Action | Ending
