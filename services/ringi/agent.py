@@ -1,0 +1,93 @@
+"""Declaring an agent, and finding one by name."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ringi.core.turns import HAND_OFF
+from ringi.errors import RingiError
+from ringi.tools import Function, Tool
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Agent:
+    """One job for a model, with its tools and its limits. Making one needs no secrets."""
+
+    name: str
+    model: str
+    """`provider:name`. RINGI_MODEL overrides it."""
+    instructions: str
+    tools: Sequence[Tool] = ()
+    """The allow-list."""
+    output: Any = None
+    """A Pydantic type for facts that the model returns beside its draft."""
+    max_steps: int = 8
+    """Model turns."""
+    max_cost_usd: float | Decimal = 2
+    max_time: timedelta = timedelta(hours=1)
+    """Not counting waits for approval or fleet-wide pauses."""
+    max_repeats: int = 3
+    """How many turns may make the same call and get the same result."""
+    max_tokens: int = 8192
+    """For one turn, thinking included. Doubled after a turn is cut short."""
+    parallel_calls: bool = False
+    input_checks: Sequence[Function] = ()
+    """Each takes `email`. A failure is handed off before any model call."""
+    draft_checks: Sequence[Function] = ()
+    """Each takes any of `text`, `output`, `email`, `thread` and `records`. A failure gets one turn
+    to be repaired."""
+    charsets: Sequence[str] = ("utf_8", "cp932")
+    """Tried on text attachments that do not declare one."""
+
+    def __post_init__(self) -> None:
+        if problem := self._mistake():
+            raise RingiError(f"The agent {self.name!r} {problem}")
+
+    def _mistake(self) -> str | None:
+        for item in self.tools:
+            if not isinstance(item, Tool):
+                return f"lists {item!r}, which is not a tool. Put @tool above the function."
+        for name, count in Counter([HAND_OFF, *(item.name for item in self.tools)]).items():
+            if count > 1:
+                return f"would have two tools called {name!r}. Rename one with @tool(name=...)."
+        if not isinstance(self.max_time, timedelta):
+            return f"has max_time={self.max_time!r}, which must be a timedelta."
+        bounds = {
+            "max_steps": self.max_steps,
+            "max_cost_usd": self.max_cost_usd,
+            "max_time": self.max_time.total_seconds(),
+            "max_tokens": self.max_tokens,
+        }
+        for name, bound in bounds.items():
+            if bound <= 0:
+                return f"has {name}={bound}, which must be above 0."
+        if self.max_repeats < 2:
+            return f"has max_repeats={self.max_repeats}, which must be 2 or more."
+        return None
+
+
+STOCK_DESK = "ringi.examples.stock_desk:agent"
+
+
+def load_agent(target: str) -> Agent:
+    """The agent at `module:name`, looking in the current folder first."""
+    module, _, name = target.partition(":")
+    module, name = module.removesuffix(".py").replace("/", ".").lstrip("."), name or "agent"
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, here)
+    try:
+        agent = getattr(import_module(module or "agent"), name, None)
+    except ModuleNotFoundError as error:
+        raise RingiError(
+            f"Cannot import {target!r}: there is no module {error.name!r}. Name the agent as "
+            "module:name, and run this in its folder with its dependencies installed."
+        ) from None
+    if not isinstance(agent, Agent):
+        raise RingiError(f"The module {module!r} has no Agent called {name!r}.")
+    return agent
