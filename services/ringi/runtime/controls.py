@@ -1,0 +1,67 @@
+"""Pauses that hold the whole fleet: an operator's, and the model provider's."""
+
+import asyncio
+import time
+from typing import Literal
+
+import msgspec
+
+from ringi.core.base import Value
+from ringi.runtime.store import Store
+
+Scope = Literal["intake", "writes", "provider"]
+
+FRESH_SECONDS = 0.1
+"""A pause reaches every worker within this."""
+
+
+class Pause(Value, frozen=True):
+    reason: str
+    since: float
+    by: str | None = None
+    """The operator. The provider's pause has none."""
+    until: float = 0
+    """When the provider may be tried again. It stays listed until a call succeeds."""
+    trouble: Literal["busy", "blocked"] | None = None
+    strikes: int = 0
+
+
+class Controls:
+    def __init__(self, store: Store) -> None:
+        self._redis = store.redis
+        self._key = store.fleet_key("controls")
+        self._pauses: dict[str, Pause] = {}
+        self._read_at = float("-inf")
+        self._reading = asyncio.Lock()
+
+    async def pauses(self) -> dict[str, Pause]:
+        """The pauses in force, by scope."""
+        oldest = time.monotonic() - FRESH_SECONDS
+        if self._read_at < oldest:
+            async with self._reading:
+                if self._read_at < oldest:
+                    asked = time.monotonic()
+                    found = await self._redis.call("HGETALL", self._key)
+                    self._read_at, self._pauses = asked, {}
+                    for scope, pause in zip(found[::2], found[1::2], strict=True):
+                        self._pauses[scope.decode()] = msgspec.json.decode(pause, type=Pause)
+        return self._pauses
+
+    async def pause(self, scope: Scope, pause: Pause) -> None:
+        await self._redis.call("HSET", self._key, scope, msgspec.json.encode(pause), durable=True)
+
+    async def resume(self, scope: Scope) -> None:
+        await self._redis.call("HDEL", self._key, scope, durable=True)
+
+    async def back_off(self, pause: Pause) -> None:
+        current = self._pauses.get("provider")
+        if not current or current.until < pause.until:
+            self._pauses["provider"] = pause
+            await self._redis.script("backoff", self._key, msgspec.json.encode(pause), pause.until)
+
+    async def end_back_off(self, succeeded_from: float) -> None:
+        """A call that began before the pause ran out says nothing about it."""
+        current = self._pauses.get("provider")
+        if current and current.until <= succeeded_from:
+            del self._pauses["provider"]
+            await self._redis.script("backoff", self._key, "", succeeded_from)

@@ -1,0 +1,57 @@
+"""Records that cannot be used: where they were, and setting them aside whole."""
+
+from aiokafka import ConsumerRecord
+from aiokafka.errors import MessageSizeTooLargeError
+from msgspec.structs import replace
+
+from ringi.core.announce import when
+from ringi.core.identity import digest
+from ringi.core.messages import DeadLetter
+from ringi.runtime import metrics
+from ringi.runtime.backend import Backend
+from ringi.runtime.kafka import record_of
+from ringi.runtime.logs import log
+from ringi.runtime.store import clock
+
+
+def header(record: ConsumerRecord, name: str) -> str | None:
+    for key, value in record.headers:
+        if key.lower() == name and value:
+            return str(value.decode(errors="replace"))
+    return None
+
+
+def place_of(record: ConsumerRecord) -> str:
+    """The time is part of it, since offsets start over when a topic is made again."""
+    return digest(f"{record.topic}/{record.partition}/{record.offset}/{record.timestamp}")
+
+
+def time_of(record: ConsumerRecord) -> float:
+    """When a record was written. One with no believable time counts as new."""
+    now = clock()
+    return float(record.timestamp / 1000) if 0 < record.timestamp / 1000 < now + 86400 else now
+
+
+async def dead_letter(
+    backend: Backend, agent: str, record: ConsumerRecord, reason: str, cause: str
+) -> None:
+    letter = DeadLetter(
+        id=place_of(record),
+        time=when(time_of(record)),
+        agent=agent,
+        reason=reason,
+        cause=cause,
+        source_topic=record.topic,
+        partition=record.partition,
+        offset=record.offset,
+        key=record.key,
+        headers=list(record.headers),
+        value=record.value,
+    )
+    try:
+        await backend.producer.send([record_of(letter, letter.id)])
+    except MessageSizeTooLargeError:
+        pointer = replace(letter, key=None, headers=[], value=None)
+        await backend.producer.send([record_of(pointer, letter.id)])
+    metrics.DEAD_LETTERS.labels(reason).inc()
+    log.warning("dead letter", reason=reason, topic=record.topic, id=letter.id)

@@ -1,0 +1,111 @@
+"""One process: any of the three services, their worker loop, the sweeper and the HTTP port."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from functools import partial
+from typing import Protocol
+
+from aiokafka import ConsumerRecord
+from starlette.routing import BaseRoute
+
+from ringi.agent import Agent
+from ringi.core.identity import is_run_id
+from ringi.core.messages import Topic
+from ringi.core.run import Service
+from ringi.runtime import metrics
+from ringi.runtime.backend import Backend, open_backend
+from ringi.runtime.http import serve_http
+from ringi.runtime.kafka import create_topics
+from ringi.runtime.logs import log
+from ringi.runtime.outbox import WAKE_UP_TOPIC
+from ringi.runtime.settings import Settings
+from ringi.runtime.subscription import Subscription
+from ringi.runtime.sweeper import sweep
+from ringi.runtime.worker import Stepper, Worker
+
+DEFAULT_PORTS: dict[tuple[Service, ...], int] = {("planner",): 8001, ("executor",): 8002}
+OUTPUTS: tuple[Topic, ...] = ("outcomes", "approvals", "steps", *WAKE_UP_TOPIC.values())
+
+
+class Hosted(Stepper, Protocol):
+    routes: Sequence[BaseRoute]
+
+    def subscriptions(self, worker: Worker) -> Sequence[Subscription]:
+        """The public topics that it reads."""
+
+
+Opener = Callable[[Agent, Backend], AbstractAsyncContextManager[Hosted]]
+
+
+async def host(
+    agent: Agent,
+    settings: Settings,
+    openers: Sequence[Opener],
+    stop: asyncio.Event,
+    on_ready: Callable[[int], None] = lambda port: None,
+) -> None:
+    """Run services until `stop` is set, then drain."""
+    async with AsyncExitStack() as stack:
+        backend = await stack.enter_async_context(open_backend(settings, patience=None))
+        services = [await stack.enter_async_context(opener(agent, backend)) for opener in openers]
+        names = tuple(service.name for service in services)
+        worker = backend.runs.taker = Worker(settings, backend.runs, services)
+        backend.runs.observers.append(metrics.observe)
+        subscriptions = [
+            *(
+                Subscription(settings, WAKE_UP_TOPIC[n], _waker(worker, n), worker.room)
+                for n in names
+            ),
+            *(
+                subscription
+                for service in services
+                for subscription in service.subscriptions(worker)
+            ),
+        ]
+        await create_topics(settings, [*OUTPUTS, *(s.topic for s in subscriptions)])
+
+        def problems() -> list[str]:
+            found = [backend.redis.problem, backend.producer.problem, stop.is_set() and "Draining."]
+            found += [s.problem and f"{s.topic}: {s.problem}" for s in subscriptions]
+            return [problem for problem in found if isinstance(problem, str)]
+
+        port = DEFAULT_PORTS.get(names, 8000) if settings.http_port is None else settings.http_port
+        routes = [route for service in services for route in service.routes]
+        port = await stack.enter_async_context(
+            serve_http(settings.http_host, port, problems, routes)
+        )
+
+        async with asyncio.TaskGroup() as group:
+            upkeep = [
+                group.create_task(job) for job in (worker.keep_leases(), backend.producer.watch())
+            ]
+            intake = [group.create_task(s.run()) for s in subscriptions]
+            intake.append(group.create_task(sweep(backend)))
+            announcer = group.create_task(_announce(subscriptions, partial(on_ready, port)))
+            log.info("started", agent=agent.name, services=names, port=port)
+
+            await stop.wait()
+            log.info("draining", runs=worker.load)
+            await worker.stop_taking()
+            for task in (*intake, announcer):
+                task.cancel()
+            await worker.drain()
+            for task in upkeep:
+                task.cancel()
+
+
+def _waker(worker: Worker, name: Service) -> Callable[[Sequence[ConsumerRecord]], Awaitable[None]]:
+    async def wake(records: Sequence[ConsumerRecord]) -> None:
+        # A wake-up grants nothing: the claim succeeds only if the run really needs this service.
+        for run_id in {(record.value or b"")[:32].decode(errors="replace") for record in records}:
+            if is_run_id(run_id):
+                worker.wake(name, run_id)
+
+    return wake
+
+
+async def _announce(subscriptions: Sequence[Subscription], on_ready: Callable[[], None]) -> None:
+    for subscription in subscriptions:
+        await subscription.joined.wait()
+    on_ready()

@@ -1,0 +1,198 @@
+"""Connecting to Kafka, creating Ringi's topics, and sending in batches."""
+
+import asyncio
+import ssl
+import zlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple, get_args
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+
+from ringi.core.messages import Outgoing, Topic
+from ringi.errors import RingiError
+from ringi.runtime.logs import log
+from ringi.runtime.settings import DAY, Settings
+
+MAX_RECORD = 64 * 2**20
+"""Room for a 25 MB email in base64, inside a dead letter in base64."""
+
+WAKE_UPS: tuple[Topic, ...] = ("turns", "tool-calls", "confirmations")
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Record(NamedTuple):
+    topic: Topic
+    key: bytes | None
+    value: bytes
+    headers: Sequence[tuple[str, bytes]] = ()
+    timestamp_ms: int | None = None
+
+
+def record_of(message: Outgoing, key: str) -> Record:
+    """A public message with its CloudEvents binary-mode headers."""
+    headers = (
+        ("content-type", b"application/json"),
+        ("ce_specversion", b"1.0"),
+        ("ce_type", message.ce_type.encode()),
+        ("ce_source", b"ringi"),
+        ("ce_id", message.id.encode()),
+    )
+    return Record(message.topic, key.encode(), _encode(message), headers)
+
+
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if not (settings.kafka_tls or settings.kafka_ca_file or settings.kafka_cert_file):
+        return None
+    try:
+        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
+        if settings.kafka_cert_file:
+            context.load_cert_chain(settings.kafka_cert_file)
+    except ssl.SSLError as error:
+        raise RingiError(f"A RINGI_KAFKA_…_FILE is not usable PEM: {error}") from None
+    return context
+
+
+def client_options(settings: Settings) -> dict[str, Any]:
+    """What any aiokafka client needs in order to connect."""
+    context = tls_context(settings)
+    protocol = "SSL" if context else "PLAINTEXT"
+    options: dict[str, Any] = {
+        "bootstrap_servers": [server.strip() for server in settings.kafka.split(",")],
+        "client_id": "ringi",
+        "request_timeout_ms": 10_000,
+        "security_protocol": protocol,
+        "ssl_context": context,
+    }
+    if settings.kafka_username:
+        password = settings.kafka_password
+        options |= {
+            "security_protocol": f"SASL_{protocol}",
+            "sasl_mechanism": settings.kafka_sasl_mechanism,
+            "sasl_plain_username": settings.kafka_username,
+            "sasl_plain_password": password.get_secret_value() if password else "",
+        }
+    return options
+
+
+@asynccontextmanager
+async def connected(settings: Settings, kind: type, **options: Any) -> AsyncIterator[Any]:
+    """An aiokafka producer, consumer or admin client, or an error that says what to check."""
+    client = None
+    try:
+        try:
+            client = kind(**client_options(settings) | options)
+            await client.start()
+        except (KafkaError, OSError, ValueError) as error:
+            raise RingiError(
+                f"Cannot reach Kafka at {settings.kafka} ({type(error).__name__}). Check that it "
+                "is running, and RINGI_KAFKA with its TLS and SASL settings."
+            ) from None
+        yield client
+    finally:
+        # Stopping waits for the broker, which may be the very thing that is gone.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(3):
+                if client:
+                    await (client.close() if kind is AIOKafkaAdminClient else client.stop())
+
+
+async def create_topics(settings: Settings, needed: Sequence[Topic] = ()) -> None:
+    """Create whichever topics are missing. Only a failure to create a `needed` one is an error."""
+    async with connected(settings, AIOKafkaAdminClient) as admin:
+        existing = set(await admin.list_topics())
+        names = {settings.topic(name): name for name in get_args(Topic)}
+        if not (missing := names.keys() - existing):
+            return
+        replicas = min(3, len((await admin.describe_cluster())["brokers"]))
+        topics = []
+        for topic in missing:
+            config = {"max.message.bytes": MAX_RECORD, "min.insync.replicas": max(1, replicas - 1)}
+            if names[topic] in WAKE_UPS:
+                config["retention.ms"] = DAY * 1000
+            configs = {name: str(value) for name, value in config.items()}
+            topics.append(NewTopic(topic, settings.partitions, replicas, topic_configs=configs))
+        for topic, code, *_ in (await admin.create_topics(topics)).topic_errors:
+            if code not in (0, TopicAlreadyExistsError.errno) and names[topic] in needed:
+                raise RingiError(
+                    f"The topic {topic} is missing or hidden from this user, and creating it "
+                    f"failed ({for_code(code).__name__}). Create it, or allow this user to."
+                )
+
+
+@asynccontextmanager
+async def open_reader(
+    settings: Settings, *topics: Topic, from_start: bool = False
+) -> AsyncIterator[AIOKafkaConsumer]:
+    """A consumer outside any group. It misses nothing that is published once this has returned."""
+    async with connected(settings, AIOKafkaConsumer, enable_auto_commit=False) as consumer:
+        known = await consumer._client.fetch_all_metadata()
+        partitions = []
+        for topic in map(settings.topic, topics):
+            if not (numbers := known.partitions_for_topic(topic)):
+                raise RingiError(f"The topic {topic} is missing, or hidden from this user.")
+            partitions += [TopicPartition(topic, number) for number in numbers]
+        consumer.assign(partitions)
+        find = consumer.beginning_offsets if from_start else consumer.end_offsets
+        for partition, offset in (await find(partitions)).items():
+            consumer.seek(partition, offset)
+        yield consumer
+
+
+class Producer:
+    def __init__(self, settings: Settings, client: AIOKafkaProducer) -> None:
+        self.client = client
+        self.problem: str | None = None
+        self._settings = settings
+
+    async def send(self, records: Sequence[Record]) -> None:
+        """Return once every record is on all in-sync replicas. Raises KafkaError otherwise."""
+        counts: dict[Topic, int] = {}
+        groups: dict[tuple[Topic, int], list[Record]] = defaultdict(list)
+        for record in records:
+            if record.topic not in counts:
+                partitions = await self.client.partitions_for(self._settings.topic(record.topic))
+                counts[record.topic] = len(partitions)
+            # CRC-32 of the key, as kcat and librdkafka do it.
+            partition = zlib.crc32(record.key or record.value) % counts[record.topic]
+            groups[record.topic, partition].append(record)
+
+        sent = []
+        for (name, partition), group in groups.items():
+            topic, batch = self._settings.topic(name), self.client.create_batch()
+            for _, key, value, headers, timestamp in group:
+                while not batch.append(
+                    key=key, value=value, timestamp=timestamp, headers=[*headers]
+                ):
+                    sent.append(await self.client.send_batch(batch, topic, partition=partition))
+                    batch = self.client.create_batch()
+            sent.append(await self.client.send_batch(batch, topic, partition=partition))
+        for outcome in await asyncio.gather(*sent, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+
+    async def watch(self) -> None:
+        """Keep `problem` current, for readiness."""
+        while True:
+            await asyncio.sleep(2)
+            try:
+                async with asyncio.timeout(5):
+                    reachable = await self.client.client.force_metadata_update()
+            except (KafkaError, TimeoutError):
+                reachable = False
+            if reachable == bool(self.problem):
+                log.warning("kafka is back" if reachable else "kafka is unavailable")
+            self.problem = None if reachable else f"Cannot reach Kafka at {self._settings.kafka}."
+
+
+@asynccontextmanager
+async def open_producer(settings: Settings) -> AsyncIterator[Producer]:
+    # Not idempotent: that producer never recovers from a failed batch, and consumers dedupe anyway.
+    options = {"acks": "all", "max_batch_size": 2**19, "max_request_size": MAX_RECORD}
+    async with connected(settings, AIOKafkaProducer, **options) as client:
+        yield Producer(settings, client)

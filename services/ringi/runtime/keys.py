@@ -1,0 +1,76 @@
+"""Decision keys: signing a decision, and finding out who signed one."""
+
+import hmac
+import secrets
+from collections import defaultdict
+
+import msgspec
+
+from ringi.core.messages import Decision
+from ringi.core.policy import Signer
+from ringi.errors import RingiError
+from ringi.runtime.kafka import Record
+from ringi.runtime.settings import Settings
+
+HEADER = "ringi-signature"
+
+
+def new_key(name: str) -> str:
+    return f"{name}={secrets.token_hex(32)}"
+
+
+class Keys:
+    def __init__(self, settings: Settings) -> None:
+        if not settings.decision_keys:
+            raise RingiError(
+                "No decision key is set, so nothing could ever be approved. Make one with "
+                "`export RINGI_DECISION_KEYS=main=$(openssl rand -hex 32)`, and give the same "
+                "to the approval service and to whatever sends decisions."
+            )
+        self._secrets: dict[str, list[bytes]] = defaultdict(list)
+        for position, entry in enumerate(settings.decision_keys.get_secret_value().split(","), 1):
+            name, _, secret = (part.strip() for part in entry.partition("="))
+            if name and secret:
+                self._secrets[name].append(secret.encode())
+            elif entry.strip() or position == 1:
+                raise RingiError(f"Entry {position} of RINGI_DECISION_KEYS is not name=secret.")
+        try:
+            self._signers = msgspec.convert(settings.decision_key_rules, dict[str, Signer])
+        except msgspec.ValidationError as error:
+            raise RingiError(f"RINGI_DECISION_KEY_RULES: {error}") from None
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._secrets)
+
+    def check_rules(self) -> None:
+        """A rule under a misspelt name would leave the real key unlimited."""
+        if stray := self._signers.keys() - self._secrets.keys():
+            raise RingiError(
+                f"RINGI_DECISION_KEY_RULES names {', '.join(sorted(stray))}, "
+                f"but RINGI_DECISION_KEYS has only {', '.join(self.names)}."
+            )
+
+    def signer(self, name: str) -> Signer:
+        return self._signers.get(name) or Signer()
+
+    def sign(self, decision: Decision, name: str | None = None) -> Record:
+        """The record for a decision, under the named key or else the first."""
+        name = name or self.names[0]
+        if name not in self._secrets:
+            raise RingiError(f"There is no key {name!r}. The keys are: {', '.join(self.names)}.")
+        value = msgspec.json.encode(decision)
+        signature = f"v1,{name}={hmac.digest(self._secrets[name][0], value, 'sha256').hex()}"
+        headers = [(HEADER, signature.encode()), ("content-type", b"application/json")]
+        return Record("decisions", decision.approval_id.encode(), value, headers)
+
+    def verify(self, value: bytes, signature: str | None) -> str | None:
+        """The name of the key that signed these bytes, or None."""
+        version, _, rest = (signature or "").partition(",")
+        name, _, given = (part.strip() for part in rest.partition("="))
+        if version.strip() == "v1":
+            for secret in self._secrets.get(name, ()):
+                expected = hmac.digest(secret, value, "sha256").hex()
+                if hmac.compare_digest(expected.encode(), given.lower().encode()):
+                    return name
+        return None

@@ -1,0 +1,88 @@
+"""Publishing what has been committed.
+
+Nothing here needs to succeed. A batch of events stays in Redis until it is struck off, and a run
+that nobody wakes has a deadline, so the sweeper sends again whatever is dropped.
+"""
+
+import asyncio
+from collections.abc import Sequence
+
+import msgspec
+from aiokafka.errors import KafkaError
+
+from ringi.core.messages import Topic
+from ringi.core.run import Service
+from ringi.runtime.kafka import Producer, Record
+from ringi.runtime.logs import log
+from ringi.runtime.store import Store
+
+WAKE_UP_TOPIC: dict[Service, Topic] = {
+    "planner": "turns",
+    "executor": "tool-calls",
+    "approval": "confirmations",
+}
+_STRIKE_OFF_SECONDS = 0.2
+
+pack = msgspec.msgpack.Encoder().encode
+unpack = msgspec.msgpack.Decoder(list[Record]).decode
+
+
+class Outbox:
+    def __init__(self, store: Store, producer: Producer) -> None:
+        self._store = store
+        self._producer = producer
+        self._records: list[Record] = []
+        self._batches: list[str] = []
+        self._pending: set[str] = set()
+        self._published: list[str] = []
+        self._sender: asyncio.Task[None] | None = None
+        self._striker: asyncio.Task[None] | None = None
+
+    def publish(self, batch: str, records: Sequence[Record]) -> None:
+        if batch not in self._pending:
+            self._pending.add(batch)
+            self._batches.append(batch)
+            self._queue(records)
+
+    def wake(self, service: Service, run_id: str) -> None:
+        self._queue([Record(WAKE_UP_TOPIC[service], run_id.encode(), run_id.encode())])
+
+    async def flush(self) -> None:
+        while task := self._sender or self._striker:
+            await task
+
+    def _queue(self, records: Sequence[Record]) -> None:
+        self._records += records
+        self._sender = self._sender or asyncio.create_task(self._send())
+
+    async def _send(self) -> None:
+        try:
+            while self._records:
+                records, batches, self._records, self._batches = (
+                    self._records,
+                    self._batches,
+                    [],
+                    [],
+                )
+                try:
+                    await self._producer.send(records)
+                except (KafkaError, TimeoutError) as error:
+                    log.warning("publishing failed, and will be retried", error=repr(error))
+                    self._pending.difference_update(batches)
+                    continue
+                self._published += batches
+                if self._published and not self._striker:
+                    self._striker = asyncio.create_task(self._strike_off())
+        finally:
+            self._sender = None
+
+    async def _strike_off(self) -> None:
+        try:
+            while self._published:
+                # Nobody waits for this, so it may as well gather company.
+                await asyncio.sleep(_STRIKE_OFF_SECONDS)
+                published, self._published = self._published, []
+                self._pending.difference_update(published)
+                await self._store.strike_off(published)
+        finally:
+            self._striker = None

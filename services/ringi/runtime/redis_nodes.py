@@ -1,0 +1,167 @@
+"""Finding the Redis primary for a key, and refusing one that could lose a run."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from redis.asyncio import Connection, Redis, Sentinel
+from redis.asyncio.connection import parse_url
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.crc import key_slot
+from redis.exceptions import ConnectionError, RedisError, ResponseError
+
+from ringi.errors import RingiError
+from ringi.runtime.logs import log
+
+Address = tuple[str, int]
+TIMEOUT = 5
+
+
+class UnsafeRedis(RingiError):
+    """A Redis that could evict or forget runs."""
+
+
+@dataclass(frozen=True)
+class Durability:
+    """What a write on one primary must wait for before it counts."""
+
+    syncs_itself: bool
+    replicas: int
+
+
+class Nodes:
+    """One server, a Sentinel group or a cluster, behind one question: who has this key?"""
+
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            scheme, _, variant = parts.scheme.partition("+")
+            login, at, hosts = parts.netloc.rpartition("@")
+            self._group = parts.path.strip("/") if variant == "sentinel" else None
+            path = "" if self._group else parts.path
+            seeds: list[dict[str, Any]] = [
+                dict(parse_url(f"{scheme}://{login}{at}{host}{path}?{parts.query}"))
+                for host in hosts.split(",")
+            ]
+            self._seeds = [(seed.pop("host"), seed.pop("port", 6379)) for seed in seeds]
+        except (ValueError, KeyError):
+            raise RingiError(
+                "RINGI_REDIS is not a Redis URL. Write it as redis://host:port, "
+                "rediss://user:password@host:port or redis+sentinel://host:port,host:port/NAME."
+            ) from None
+        self._options = seeds[0]
+        self._class = self._options.pop("connection_class", Connection)
+        self._primary = self._seeds[0]
+        self._slots: list[tuple[int, int, Address]] = []
+
+    def __str__(self) -> str:
+        return ",".join(f"{host}:{port}" for host, port in self._seeds)
+
+    @property
+    def fails_over(self) -> bool:
+        return self._group is not None
+
+    @property
+    def primaries(self) -> set[Address]:
+        return {address for _, _, address in self._slots} or {self._primary}
+
+    def primary_of(self, key: str) -> Address:
+        if self._slots:
+            slot = key_slot(key.encode())
+            for first, last, address in self._slots:
+                if first <= slot <= last:
+                    return address
+        return self._primary
+
+    def connection(self, address: Address) -> Connection:
+        # The client's own retries would resend a whole pipeline behind our back.
+        options = {"socket_timeout": None, "protocol": 2, "retry": Retry(NoBackoff(), 0)}
+        connection: Connection = self._class(
+            host=address[0], port=address[1], **self._options | options
+        )
+        return connection
+
+    async def discover(self) -> None:
+        """Ask who the primaries are now."""
+        if self._group:
+            self._primary = await self._ask_sentinels(self._group)
+            return
+        *others, last = dict.fromkeys([*self._seeds, *(a for _, _, a in self._slots)])
+        for address in others:
+            with suppress(RedisError, OSError):
+                await self._ask_node(address)
+                return
+        await self._ask_node(last)
+
+    async def _ask_node(self, address: Address) -> None:
+        connection = self.connection(address)
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                if (await _info(connection)).get("cluster_enabled") == "1":
+                    slots = await ask(connection, "CLUSTER", "SLOTS")
+                    self._slots = [
+                        (first, last, (primary[0].decode() or address[0], primary[1]))
+                        for first, last, primary, *_ in slots
+                    ]
+                self._primary = address
+        finally:
+            await connection.disconnect(nowait=True)
+
+    async def _ask_sentinels(self, group: str) -> Address:
+        options = {name: value for name, value in self._options.items() if name != "db"}
+        options |= {"ssl": self._class is not Connection, "retry": Retry(NoBackoff(), 0)}
+        sentinels = Sentinel(self._seeds, sentinel_kwargs=options | {"socket_timeout": 1})
+        try:
+            address: Address = await sentinels.discover_master(group)
+            return address
+        finally:
+            client: Redis
+            for client in sentinels.sentinels:
+                await client.aclose()
+
+
+async def ask(connection: Connection, *command: str) -> Any:
+    await connection.send_command(*command)
+    return await connection.read_response()
+
+
+async def inspect(connection: Connection, *, warn: bool = False) -> Durability:
+    """Check that a primary keeps what it is given."""
+    info = await _info(connection)
+    if info["role"] != "master":
+        raise ConnectionError("it is a replica, not a primary")
+    where = f"Redis at {connection.host}:{connection.port}"
+    if (policy := info["maxmemory_policy"]) != "noeviction":
+        raise UnsafeRedis(
+            f"{where} could evict runs (maxmemory-policy is {policy}). "
+            "Set `maxmemory-policy noeviction`."
+        )
+    if info["aof_enabled"] != "1":
+        raise UnsafeRedis(
+            f"{where} would forget runs in a crash (appendonly is off). "
+            "Set `appendonly yes` and `appendfsync always`."
+        )
+    try:
+        found = await ask(connection, "CONFIG", "GET", "*appendfsync*")
+    except ResponseError:
+        found = []
+    config = dict(zip(found[::2], found[1::2], strict=True))
+    always = config.get(b"appendfsync") == b"always"
+    syncs_itself = always and config.get(b"no-appendfsync-on-rewrite") != b"yes"
+    can_wait = tuple(map(int, info["redis_version"].split(".")[:2])) >= (7, 2)
+    if not syncs_itself and (config.get(b"appendfsync") == b"no" or not can_wait):
+        raise UnsafeRedis(
+            f"{where} could forget its latest writes in a crash. Set `appendfsync always`."
+        )
+    if warn and config and not always:
+        log.warning("every commit will wait up to a second for Redis; set appendfsync always")
+    replicas = sum("state=online" in value for name, value in info.items() if name[:5] == "slave")
+    return Durability(syncs_itself, replicas)
+
+
+async def _info(connection: Connection) -> dict[str, str]:
+    lines = (await ask(connection, "INFO")).decode().splitlines()
+    return dict(line.split(":", 1) for line in lines if ":" in line)

@@ -1,0 +1,79 @@
+"""Moving a run: apply a transition, commit it, then publish and wake whoever is next."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from ringi.core import transitions
+from ringi.core.conversation import Media
+from ringi.core.events import Event
+from ringi.core.run import Run
+from ringi.runtime.kafka import record_of
+from ringi.runtime.outbox import Outbox, pack
+from ringi.runtime.settings import Settings
+from ringi.runtime.store import Store, Stored, clock, new_token
+
+Observer = Callable[[Run, Run, Sequence[Event]], None]
+"""Told of each transition, as before, after and events, once it is committed."""
+
+
+class Taker(Protocol):
+    """A worker in this process, which can be given a run with no wake-up and no claim."""
+
+    def wants(self, run: Run) -> bool: ...
+    def take(self, stored: Stored) -> None: ...
+
+
+class Runs:
+    def __init__(self, settings: Settings, store: Store, outbox: Outbox) -> None:
+        self.store = store
+        self.taker: Taker | None = None
+        self.observers: list[Observer] = []
+        self._outbox = outbox
+        self._lease_seconds = settings.lease_seconds
+
+    async def tell(self, run_id: str, *events: Event) -> Run | None:
+        """Apply events from outside, whether or not a worker holds the run. None if it is gone."""
+        while seen := await self.store.load(run_id):
+            if stored := await self.attempt(seen, events, lease=seen.lease):
+                return stored.run
+        return None
+
+    async def attempt(
+        self,
+        seen: Stored,
+        events: Sequence[Event],
+        *,
+        lease: str = "",
+        keep: Callable[[Run], bool] = lambda _: True,
+        media: Sequence[Media] = (),
+    ) -> Stored | None:
+        """Commit events to a run as it was `seen`. None if it has changed since.
+
+        The run stays under `lease` if `keep` says so, and otherwise goes to the next worker.
+        """
+        now = clock()
+        run, messages = transitions.apply(seen.run, events, now)
+        taker = None
+        if lease and keep(run):
+            until = seen.until
+        elif not lease and self.taker and self.taker.wants(run):
+            taker, lease, until = self.taker, new_token(), now + self._lease_seconds
+        else:
+            lease, until = "", transitions.deadline(run, now)
+
+        stored = Stored(run, seen.version + 1, lease, until)
+        records = [record_of(message, run.id) for message in messages]
+        # One write for both. If the run were saved and the worker died before publishing, the
+        # email would count as answered while nobody downstream ever heard of its draft.
+        if not await self.store.commit(seen, stored, pack(records) if records else None, media):
+            return None
+
+        if records:
+            self._outbox.publish(f"{run.id}/{len(seen.run.steps)}", records)
+        if taker:
+            taker.take(stored)
+        elif not lease and (service := run.needs):
+            self._outbox.wake(service, run.id)
+        for observe in self.observers:
+            observe(seen.run, run, events)
+        return stored

@@ -1,0 +1,170 @@
+"""Consuming one topic: in batches, at least once, and only as fast as there is room.
+
+FastStream owns the consumer, but the polling is ours. Its handlers commit offsets whether or not
+they succeeded, and sleep between polls.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError
+from faststream import AckPolicy, security
+from faststream.kafka import KafkaBroker
+from faststream.kafka import Topic as Declared
+
+from ringi.core.messages import Topic
+from ringi.runtime import metrics
+from ringi.runtime.kafka import client_options
+from ringi.runtime.logs import log, where
+from ringi.runtime.settings import DAY, Settings
+
+BATCH = 256
+COMMIT_SECONDS = 1
+PROBE_SECONDS = 3
+STALL_SECONDS = 15
+
+_SASL = {
+    "PLAIN": security.SASLPlaintext,
+    "SCRAM-SHA-256": security.SASLScram256,
+    "SCRAM-SHA-512": security.SASLScram512,
+}
+
+
+class Stalled(Exception):
+    """Records are waiting, or the broker is silent, and polls keep coming back empty."""
+
+
+async def _always_room() -> int:
+    return BATCH
+
+
+@dataclass
+class Subscription:
+    settings: Settings
+    topic: Topic
+    handle: Callable[[Sequence[ConsumerRecord]], Awaitable[None]]
+    """Once it returns, the records' offsets may be committed."""
+    room: Callable[[], Awaitable[int]] = _always_room
+    """Waits until more can be handled. Meanwhile nothing is fetched, and the backlog stays put."""
+    problem: str | None = "It has not joined its group yet."
+    joined: asyncio.Event = field(default_factory=asyncio.Event)
+    _handled: dict[TopicPartition, int] = field(default_factory=dict)
+    _empty_polls: int = 0
+
+    async def run(self) -> None:
+        """Consume until cancelled. A consumer that fails or stalls is replaced by a new one."""
+        while True:
+            try:
+                await self._consume()
+            except Exception as error:
+                cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+                self.problem = f"Its consumer is being replaced ({type(cause).__name__})."
+                metrics.CONSUMER_RESTARTS.labels(self.topic).inc()
+                log.warning("replacing a consumer", topic=self.topic, **where(cause))
+                await asyncio.sleep(1)
+
+    async def _consume(self) -> None:
+        broker = _broker(self.settings)
+        # A shadow starts with live mail: replaying production's history would cost real money.
+        live = self.topic == "emails" and self.settings.shadow_of
+        subscriber = broker.subscriber(
+            Declared(self.settings.topic(self.topic), declare=False),
+            group_id=self.settings.group(self.topic),
+            ack_policy=AckPolicy.MANUAL,
+            auto_offset_reset="latest" if live else "earliest",
+            isolation_level="read_committed",
+            session_timeout_ms=6000,
+            heartbeat_interval_ms=1000,
+            max_poll_interval_ms=20 * DAY * 1000,
+        )
+        try:
+            async with asyncio.timeout(60):
+                await broker.start()
+            self.problem, self._empty_polls = None, 0
+            self.joined.set()
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._poll(subscriber.consumer))
+                group.create_task(self._keep_committing(subscriber.consumer))
+                group.create_task(self._watch(subscriber.consumer))
+        finally:
+            await self._commit(subscriber.consumer)
+            self._handled.clear()
+            with suppress(TimeoutError, KafkaError):
+                async with asyncio.timeout(2):
+                    await broker.stop()
+
+    async def _poll(self, consumer: AIOKafkaConsumer) -> None:
+        while True:
+            limit = min(BATCH, await self.room())
+            fetched = await consumer.getmany(timeout_ms=1000, max_records=limit)
+            self._empty_polls = 0 if fetched else self._empty_polls + 1
+            if fetched:
+                # Asked again, because a pause may have begun while the poll was waiting.
+                await self.room()
+                await self.handle([record for records in fetched.values() for record in records])
+                for partition, records in fetched.items():
+                    self._handled[partition] = records[-1].offset + 1
+
+    async def _keep_committing(self, consumer: AIOKafkaConsumer) -> None:
+        while True:
+            await asyncio.sleep(COMMIT_SECONDS)
+            await self._commit(consumer)
+
+    async def _commit(self, consumer: AIOKafkaConsumer | None) -> None:
+        """A failed commit only means that some records are read again, which is harmless."""
+        if not consumer or not self._handled:
+            return
+        assigned = consumer.assignment()
+        offsets = {p: offset for p, offset in self._handled.items() if p in assigned}
+        self._handled.clear()
+        try:
+            async with asyncio.timeout(2):
+                if offsets:
+                    await consumer.commit(offsets)
+        except (KafkaError, TimeoutError):
+            self._handled = offsets | self._handled
+
+    async def _watch(self, consumer: AIOKafkaConsumer) -> None:
+        healthy_at = time.monotonic()
+        while True:
+            await asyncio.sleep(PROBE_SECONDS)
+            polls_before, lag = self._empty_polls, await _lag(consumer)
+            if lag is not None:
+                metrics.CONSUMER_LAG.labels(self.topic).set(lag)
+            if lag == 0 or min(polls_before, self._empty_polls) == 0:
+                healthy_at = time.monotonic()
+            elif time.monotonic() - healthy_at > STALL_SECONDS:
+                raise Stalled
+
+
+async def _lag(consumer: AIOKafkaConsumer) -> int | None:
+    """Records that this member has yet to fetch, or None if the broker will not say."""
+    try:
+        async with asyncio.timeout(PROBE_SECONDS):
+            partitions = list(consumer.assignment())
+            ends = await consumer.end_offsets(partitions) if partitions else {}
+            return sum([max(0, end - await consumer.position(p)) for p, end in ends.items()])
+    except (KafkaError, TimeoutError):
+        return None
+
+
+def _broker(settings: Settings) -> KafkaBroker:
+    options = client_options(settings)
+    login: Any = security.BaseSecurity(options["ssl_context"])
+    if settings.kafka_username:
+        login = _SASL[settings.kafka_sasl_mechanism](
+            settings.kafka_username, options["sasl_plain_password"], options["ssl_context"]
+        )
+    return KafkaBroker(
+        options["bootstrap_servers"],
+        client_id=options["client_id"],
+        request_timeout_ms=options["request_timeout_ms"],
+        security=login,
+        consumer_only=True,
+        logger=None,
+    )

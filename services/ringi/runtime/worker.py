@@ -1,0 +1,184 @@
+"""The loop that all three services share: claim a run, take a step, commit, and go on or let go."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Protocol
+
+from structlog.contextvars import bind_contextvars
+
+from ringi.core.events import Due, Event
+from ringi.core.run import Run, Service
+from ringi.runtime.listing import count
+from ringi.runtime.logs import log, where
+from ringi.runtime.runs import Runs
+from ringi.runtime.settings import Settings
+from ringi.runtime.store import Stored, clock
+
+# When a worker dies, every run it held is a suspect. Once is bad luck. After twice they go a few
+# at a time, and after that alone, so that only the guilty one is lost again.
+TRUSTED_CRASHES = 1
+FEW = 8
+
+
+class LeaseLost(Exception):
+    """The run went to another worker, so whatever this one did no longer counts."""
+
+
+class Lease:
+    """One worker's hold on one run."""
+
+    def __init__(self, runs: Runs, stored: Stored) -> None:
+        self.stored = stored
+        self.renew_until = 0.0
+        self._runs = runs
+
+    @property
+    def run(self) -> Run:
+        return self.stored.run
+
+    async def commit(self, *events: Event, keep: Callable[[Run], bool] = lambda _: True) -> Run:
+        """Record events durably. If the run changed meanwhile, they are applied to the new one."""
+        token = self.stored.lease
+        while not (stored := await self._runs.attempt(self.stored, events, lease=token, keep=keep)):
+            stored = await self._runs.store.load(self.run.id)
+            if not stored or stored.lease != token:
+                raise LeaseLost
+            self.stored = stored
+        self.stored = stored
+        return stored.run
+
+    async def confirm(self) -> None:
+        """Raise unless the lease is still held. Costs nothing while it is sure to be."""
+        if clock() >= self.stored.until and not await self._runs.store.renew([self.stored]):
+            raise LeaseLost
+
+
+class Stepper(Protocol):
+    """A service, as the worker sees it."""
+
+    name: Service
+    step_timeout: float
+    """A step that outlasts this is presumed stuck, and its lease is left to expire."""
+
+    async def step(self, lease: Lease) -> Sequence[Event]:
+        """Do the I/O that the run needs next, and say what happened."""
+
+
+class Worker:
+    def __init__(self, settings: Settings, runs: Runs, services: Sequence[Stepper]) -> None:
+        self._settings = settings
+        self._runs = runs
+        self._services: dict[Service | None, Stepper] = {s.name: s for s in services}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._leases: set[Lease] = set()
+        self._freed = asyncio.Event()
+        self._draining = False
+        self._suspects: set[str] = set()
+        self._few, self._alone = asyncio.Semaphore(FEW), asyncio.Semaphore(1)
+
+    @property
+    def load(self) -> int:
+        return len(self._tasks) - len(self._suspects)
+
+    async def room(self) -> int:
+        """Wait until this worker can take more runs, and say how many."""
+        while self.load >= self._settings.concurrency:
+            self._freed.clear()
+            await self._freed.wait()
+        return self._settings.concurrency - self.load
+
+    def wake(self, service: Service, run_id: str) -> None:
+        self._watch(asyncio.create_task(self._claim(service, run_id)))
+
+    def wants(self, run: Run) -> bool:
+        return self._can_continue(run) and self.load < self._settings.concurrency
+
+    def take(self, stored: Stored) -> None:
+        self._watch(asyncio.create_task(self._work(stored)))
+
+    async def keep_leases(self) -> None:
+        lease_seconds = self._settings.lease_seconds
+        while True:
+            await asyncio.sleep(lease_seconds / 4)
+            now = clock()
+            await self._runs.store.renew(
+                lease.stored
+                for lease in self._leases
+                if lease.stored.until - now < lease_seconds * 0.8 and now < lease.renew_until
+            )
+
+    async def stop_taking(self) -> None:
+        self._draining = True
+        # Commits on their way may name this worker as a run's next holder. Redis answers in order,
+        # so after one round trip to every shard they have all been taken, and can be let go.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(count(self._runs.store, "state:active"), 2)
+
+    async def drain(self) -> None:
+        """Finish the steps in progress, or let their runs go if that takes too long."""
+        for patience in (self._settings.drain_seconds, 3):
+            if self._tasks:
+                await asyncio.wait(self._tasks, timeout=patience)
+            for task in self._tasks:
+                task.cancel()
+
+    def _can_continue(self, run: Run) -> bool:
+        trusted = run.crashes <= TRUSTED_CRASHES
+        return trusted and run.needs in self._services and not self._draining
+
+    async def _claim(self, service: Service, run_id: str) -> None:
+        claimed = await self._runs.store.claim(run_id, service, TRUSTED_CRASHES)
+        if isinstance(claimed, Stored):
+            await self._work(claimed)
+        elif claimed and run_id not in self._suspects:
+            self._suspects.add(run_id)
+            try:
+                await self._try_apart(service, run_id, claimed)
+            finally:
+                self._suspects.discard(run_id)
+
+    async def _try_apart(self, service: Service, run_id: str, crashes: int) -> None:
+        async with self._few if crashes == TRUSTED_CRASHES + 1 else self._alone:
+            if not self._draining:
+                claimed = await self._runs.store.claim(run_id, service, crashes)
+                if isinstance(claimed, Stored):
+                    await self._work(claimed)
+
+    async def _work(self, stored: Stored) -> None:
+        lease = Lease(self._runs, stored)
+        bind_contextvars(run_id=stored.run.id)
+        self._leases.add(lease)
+        try:
+            await self._take_steps(lease)
+        except LeaseLost:
+            log.warning("the run went to another worker")
+        finally:
+            self._leases.discard(lease)
+
+    async def _take_steps(self, lease: Lease) -> None:
+        try:
+            while lease.stored.lease:
+                events: Sequence[Event] = ()
+                if (service := self._services.get(lease.run.needs)) and not self._draining:
+                    lease.renew_until = clock() + service.step_timeout
+                    events = await service.step(lease)
+                await lease.commit(*events, keep=self._can_continue)
+        except LeaseLost:
+            raise
+        except (Exception, asyncio.CancelledError) as error:
+            # A step that raises counts as a lost worker, so a bug ends in a hand-off, not a loop.
+            failed = not self._draining
+            if failed:
+                log.error("a step failed", **where(error))
+            await lease.commit(*[Due(worker_lost=True)] * failed, keep=lambda _: False)
+
+    def _watch(self, task: asyncio.Task[None]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        self._freed.set()
+        if not task.cancelled() and (error := task.exception()):
+            log.error("a run was left for the sweeper", **where(error))
