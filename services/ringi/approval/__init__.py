@@ -1,0 +1,1 @@
+"""Holds confirmations, verifies and applies decisions. It alone holds the decision keys."""

@@ -1,0 +1,51 @@
+"""The approval service's step: turn a gated call into a request that a person can decide."""
+
+import secrets
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from starlette.routing import BaseRoute
+
+from ringi.agent import Agent
+from ringi.approval.decisions import Decisions
+from ringi.core.events import Event, Requested
+from ringi.core.run import Service
+from ringi.runtime.backend import Backend
+from ringi.runtime.keys import Keys
+from ringi.runtime.subjects import related_writes
+from ringi.runtime.subscription import Subscription
+from ringi.runtime.worker import Lease, Worker
+
+
+class Approvals:
+    name: Service = "approval"
+    step_timeout: float = 60
+    routes: Sequence[BaseRoute] = ()
+
+    def __init__(self, agent: Agent, backend: Backend) -> None:
+        keys = Keys(backend.settings)
+        keys.check_rules()
+        self._backend = backend
+        self._decisions = Decisions(agent.name, backend, keys)
+
+    def subscriptions(self, worker: Worker) -> Sequence[Subscription]:
+        return [Subscription(self._backend.settings, "decisions", self._decisions.handle)]
+
+    async def step(self, lease: Lease) -> Sequence[Event]:
+        run, store = lease.run, self._backend.store
+        prompt = await store.prompt(run.prompt)
+        return [
+            Requested(
+                call_id=call.id,
+                approval_id=f"{run.id}-{secrets.token_hex(16)}",
+                schema=prompt.schema_of(call.tool),
+                related=await related_writes(store, run, call, note=True),
+            )
+            for call in run.calls
+            if call.stage == "gated"
+        ]
+
+
+@asynccontextmanager
+async def open_approval(agent: Agent, backend: Backend) -> AsyncIterator[Approvals]:
+    yield Approvals(agent, backend)

@@ -1,0 +1,1 @@
+"""Applies the allow-list and policy, and runs tools. It alone holds their credentials."""

@@ -1,0 +1,115 @@
+"""Calling a tool, with its timeout and retries, and saying honestly what came of it."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+from pydantic_core import to_json
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_random_exponential
+
+from ringi.core.base import clip
+from ringi.core.steps import Result, ResultStatus
+from ringi.errors import NotPerformed
+from ringi.executor.checks import Allowed
+from ringi.hooks import describe, printable
+from ringi.runtime import metrics
+from ringi.runtime.logs import log, where
+from ringi.runtime.store import clock
+
+MAX_RESULT = 50_000
+"""Characters. The model is told when a result was cut."""
+MAX_BACK_OFF = 5
+
+
+class Invocation:
+    """One call's attempts in one worker."""
+
+    def __init__(self, allowed: Allowed, *, in_doubt: bool = False) -> None:
+        self._allowed = allowed
+        self._tool = allowed.tool
+        self._started = clock()
+        self._attempts = 0
+        # Once an attempt at a write may have gone through, only a success says otherwise. A later
+        # NotPerformed speaks for its own attempt alone.
+        self._in_doubt = in_doubt
+
+    async def run(self) -> Result:
+        tool = self._tool
+        repeatable = tool.effect == "read" or tool.idempotent
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(self._worth_retrying),
+            stop=stop_after_attempt(1 + tool.retries * repeatable),
+            wait=wait_random_exponential(multiplier=0.2, min=0.1, max=MAX_BACK_OFF),
+            reraise=True,
+        )
+        try:
+            return self._result("succeeded", storable(await retrying(self._attempt)))
+        except Exception as error:
+            cause, problem = self._explain(error)
+        if self._in_doubt:
+            return await self.reconcile(cause, problem)
+        return self._result("failed", problem, cause)
+
+    async def reconcile(self, cause: str, problem: str) -> Result:
+        """Look for the write. Not finding it proves nothing: a stalled worker may yet make it."""
+        if look := self._tool.hooks.get("reconcile"):
+            try:
+                found = await look(self._allowed.facts, self._tool.timeout)
+            except Exception as error:
+                log.warning("reconcile failed", tool=self._tool.name, **where(error))
+            else:
+                if found:
+                    return self._result("succeeded", storable(found), "reconciled")
+        return self._result("unknown", problem, cause)
+
+    async def _attempt(self) -> Any:
+        tool, values = self._tool, self._allowed.values
+        if self._attempts:
+            metrics.TOOL_RETRIES.labels(tool.name).inc()
+        self._attempts += 1
+        if tool.call_parameter:
+            values = values | {tool.call_parameter: self._allowed.call}
+        try:
+            return await tool.hooks["run"](values, tool.timeout)
+        except Exception as error:
+            metrics.TOOL_ERRORS.labels(tool.name, self._explain(error)[0]).inc()
+            if not isinstance(error, NotPerformed):
+                self._in_doubt = tool.effect == "write"
+                log.warning("a tool failed", tool=tool.name, **where(error))
+            raise
+
+    def _worth_retrying(self, error: BaseException) -> bool:
+        refused = isinstance(error, NotPerformed) and not self._in_doubt
+        return isinstance(error, Exception) and not refused
+
+    def _explain(self, error: Exception) -> tuple[str, str]:
+        if isinstance(error, NotPerformed):
+            return "not_performed", printable(error) or "Nothing was done."
+        if isinstance(error, asyncio.TimeoutError):
+            return "timeout", f"It did not answer within {self._tool.timeout:g} seconds."
+        return "error", describe(error)
+
+    def _result(self, status: ResultStatus, result: Any, cause: str | None = None) -> Result:
+        now, allowed = clock(), self._allowed
+        return Result(
+            at=now,
+            call_id=allowed.call.id,
+            tool=allowed.tool.name,
+            arguments=allowed.arguments,
+            status=status,
+            result=result,
+            cause=cause,
+            seconds=round(now - self._started, 3),
+            attempts=self._attempts,
+        )
+
+
+def storable(value: Any) -> Any:
+    """Bounded JSON. It never raises: a write must be recorded, whatever it returned."""
+    try:
+        text = to_json(value, fallback=str, inf_nan_mode="strings", bytes_mode="base64").decode()
+        if len(text) <= MAX_RESULT:
+            return msgspec.json.decode(text)
+    except Exception:
+        return printable(ascii(value))
+    return clip(value if isinstance(value, str) else text, MAX_RESULT)

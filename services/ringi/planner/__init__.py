@@ -1,0 +1,1 @@
+"""Takes emails in, runs model turns and checks the final answer. It alone holds model keys."""

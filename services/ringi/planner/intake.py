@@ -1,0 +1,142 @@
+"""From records on the emails topic to stored runs."""
+
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import partial
+
+from aiokafka import ConsumerRecord
+from msgspec.structs import replace
+
+from ringi.agent import Agent
+from ringi.core.conversation import Media
+from ringi.core.email import Email
+from ringi.core.events import Halted
+from ringi.core.identity import correspondent_of, run_id_for
+from ringi.core.run import FORMAT, Halt, Limits, Run
+from ringi.core.steps import Received
+from ringi.mail import NotAnEmail, check_event_type, read_email
+from ringi.planner.threads import join_thread
+from ringi.runtime import metrics
+from ringi.runtime.backend import Backend
+from ringi.runtime.dead_letters import dead_letter, header, place_of, time_of
+from ringi.runtime.listing import count
+from ringi.runtime.settings import DAY
+from ringi.runtime.store import Stored, clock
+from ringi.runtime.subscription import BATCH
+from ringi.runtime.worker import Worker
+
+LARGE = 2**17
+"""Bytes. A larger email is parsed in a thread, so that leases and heartbeats keep going."""
+
+_TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class Intake:
+    def __init__(self, agent: Agent, backend: Backend, worker: Worker, prompt: str) -> None:
+        self._agent = agent
+        self._backend = backend
+        self._settings = backend.settings
+        self._worker = worker
+        self._prompt = prompt
+        self._credit = 0
+        self._limits = Limits(
+            steps=agent.max_steps,
+            cost_usd=Decimal(str(agent.max_cost_usd)),
+            time=agent.max_time.total_seconds(),
+            repeats=agent.max_repeats,
+            pause=self._settings.pause_limit_days * DAY,
+            retention=self._settings.retention_days * DAY,
+        )
+
+    async def room(self) -> int:
+        """Wait until new runs may start. Those already started come first, across the fleet."""
+        wait = 0.02
+        while True:
+            pauses = await self._backend.controls.pauses()
+            provider = pauses.get("provider")
+            if "intake" not in pauses and not (provider and provider.until > clock()):
+                if self._credit <= 0:
+                    active = await count(self._backend.store, "state:active")
+                    self._credit = min(self._settings.max_active_runs - active, BATCH)
+                if self._credit > 0:
+                    return min(self._credit, await self._worker.room())
+            await asyncio.sleep(wait)
+            wait = min(wait * 2, 0.5)
+
+    async def handle(self, records: Sequence[ConsumerRecord]) -> None:
+        self._credit -= len(records)
+        metrics.INTAKE_AGE.set(max(0, clock() - min(map(time_of, records))))
+        queues: dict[object, list[tuple[ConsumerRecord, Email]]] = defaultdict(list)
+        for record in records:
+            if email := await self._read(record):
+                queues[correspondent_of(email) or id(record)].append((record, email))
+        await asyncio.gather(*map(self._admit_in_order, queues.values()))
+
+    async def _read(self, record: ConsumerRecord) -> Email | None:
+        reject = partial(dead_letter, self._backend, self._agent.name, record)
+        if time_of(record) < clock() - self._settings.dedupe_days * DAY:
+            days = self._settings.dedupe_days
+            await reject("too_old", f"It is over {days:g} days old, so it may have run before.")
+            return None
+        try:
+            if record.value is None:
+                raise NotAnEmail("The record is a tombstone: it has no value.")
+            check_event_type(header(record, "ce_type"))
+            content_type, charsets = header(record, "content-type"), self._agent.charsets
+            read = partial(read_email, record.value, content_type, charsets=charsets)
+            return read() if len(record.value) < LARGE else await asyncio.to_thread(read)
+        except NotAnEmail as error:
+            await reject("unreadable", str(error))
+            return None
+
+    async def _admit_in_order(self, queue: list[tuple[ConsumerRecord, Email]]) -> None:
+        # One correspondent's emails depend on each other, through their thread and rate limit.
+        for record, email in sorted(queue, key=lambda item: item[0].timestamp):
+            if not await self._admit(record, email):
+                metrics.DUPLICATES.inc()
+
+    async def _admit(self, record: ConsumerRecord, email: Email) -> bool:
+        place = header(record, "ce_id") or place_of(record)
+        run_id = run_id_for(self._settings.topic_prefix, email, place)
+        sent_at, thread = time_of(record), ""
+        if email.references:
+            # Checked first, because a repeated follow-up must not withdraw anything again.
+            if await self._backend.store.seen_of([run_id]):
+                return False
+            thread = await join_thread(self._backend.runs, email, run_id, sent_at)
+        halt = await self._reason_not_to_answer(email, sent_at)
+
+        media = [Media(a.media_type, a.data, a.name) for a in email.attachments if a.data]
+        if media:
+            email = replace(
+                email, attachments=tuple(replace(a, data=None) for a in email.attachments)
+            )
+        now, traceparent = clock(), _TRACEPARENT.fullmatch(header(record, "traceparent") or "")
+        run = Run(
+            format=FORMAT,
+            id=run_id,
+            agent=self._agent.name,
+            prompt=self._prompt,
+            limits=self._limits,
+            ends_by=now + self._limits.time,
+            steps=(Received(now, email, sent_at, thread),),
+            traceparent=traceparent[0] if traceparent else None,
+            shadow=self._settings.shadow_of is not None,
+        )
+        events = [Halted(halt)] if halt else []
+        return await self._backend.runs.attempt(Stored(run), events, media=media) is not None
+
+    async def _reason_not_to_answer(self, email: Email, sent_at: float) -> Halt | None:
+        if email.kind != "human":
+            return Halt(email.kind, "A machine sent it, and a reply could start a loop.", "ignored")
+        if email.unreadable:
+            return Halt("unreadable", email.unreadable)
+        if who := correspondent_of(email):
+            # By record time: a backlog that drains in a minute was not sent in a minute.
+            key, limit = self._backend.store.key(who, f"from:{who}"), self._settings.emails_per_hour
+            if await self._backend.redis.call("ZCOUNT", key, sent_at - 3600, sent_at) >= limit:
+                return Halt("rate_limit", f"This sender wrote more than {limit} times in an hour.")
+        return None

@@ -1,0 +1,123 @@
+"""The planner's step: one model turn."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from starlette.routing import BaseRoute
+
+from ringi.agent import Agent
+from ringi.core.conversation import ModelError, Prompt, Reply
+from ringi.core.events import Event, Halted, ModelFailed, TurnTaken
+from ringi.core.run import Halt, Run, Service
+from ringi.core.steps import Turn
+from ringi.planner.answer import Reviewer
+from ringi.planner.history import messages_of
+from ringi.planner.intake import Intake
+from ringi.planner.pacing import Pacing
+from ringi.planner.prices import Prices
+from ringi.planner.prompt import build_prompt
+from ringi.planner.providers import Provider, connect
+from ringi.runtime import metrics
+from ringi.runtime.backend import Backend
+from ringi.runtime.logs import log
+from ringi.runtime.settings import Settings
+from ringi.runtime.store import clock
+from ringi.runtime.subscription import Subscription
+from ringi.runtime.worker import Lease, Worker
+
+
+class Planner:
+    name: Service = "planner"
+    routes: Sequence[BaseRoute] = ()
+
+    def __init__(self, agent: Agent, backend: Backend, model: str, prompt: str) -> None:
+        self.step_timeout = backend.settings.model_timeout_seconds + 120
+        self._agent = agent
+        self._backend = backend
+        self._prompt = prompt
+        self._model = model
+        self.provider = provider_for(model, backend.settings)
+        self._pacing = Pacing(backend)
+        self._prices = Prices(backend.settings.prices)
+        self._reviewer = Reviewer(agent)
+
+    def subscriptions(self, worker: Worker) -> Sequence[Subscription]:
+        intake = Intake(self._agent, self._backend, worker, self._prompt)
+        return [Subscription(self._backend.settings, "emails", intake.handle, intake.room)]
+
+    async def step(self, lease: Lease) -> Sequence[Event]:
+        run = lease.run
+        # A run with more history has passed already, or an operator has overruled the check.
+        if len(run.steps) == 1 and (problem := await self._reviewer.input_problem(run)):
+            return [Halted(Halt("input_check", problem))]
+        if paused := await self._pacing.wait_for_turn():
+            return [paused]
+
+        prompt = await self._backend.store.prompt(run.prompt)
+        model, started = self._model, clock()
+        began_on = run.every(Turn)[0].model if run.turns else model
+        if began_on.partition(":")[0] != model.partition(":")[0]:
+            problem = f"It began on {began_on}, whose history {model} cannot read."
+            return [Halted(Halt("provider_changed", problem))]
+        try:
+            reply = await self._ask(prompt, run)
+        except ModelError as error:
+            return [await self._trouble(error, started)]
+        now = clock()
+        await self._pacing.succeeded(started)
+
+        turn = Turn(
+            at=now,
+            seconds=round(now - started, 3),
+            model=model,
+            stop=reply.stop,
+            content=reply.content,
+            text=reply.text,
+            calls=reply.calls if reply.stop == "calls" else (),
+            usage=reply.usage,
+            cost=self._prices.cost(model, reply.usage),
+            detail=reply.detail,
+        )
+        verdict = None
+        if reply.stop == "answer":
+            verdict = await self._reviewer.review(run, reply.text, structured=bool(prompt.output))
+        return [TurnTaken(turn, len(run.steps), verdict)]
+
+    async def _ask(self, prompt: Prompt, run: Run) -> Reply:
+        has_media = any(a.text is None and a.unseen is None for a in run.email.attachments)
+        media = await self._backend.store.media(run.id) if has_media else ()
+        cuts = sum(turn.stop == "truncated" for turn in run.since_resumed(Turn))
+        max_tokens = self._agent.max_tokens * 2**cuts
+        return await self.provider.complete(prompt, messages_of(run, media), max_tokens)
+
+    async def _trouble(self, error: ModelError, started: float) -> Event:
+        metrics.MODEL_ERRORS.labels(error.trouble).inc()
+        if error.trouble in ("busy", "blocked"):
+            return await self._pacing.failed(error, started)
+        log.warning("a model call failed", trouble=error.trouble, cause=str(error))
+        if error.trouble == "flaky":
+            return ModelFailed(str(error))
+        return Halted(
+            Halt("too_long" if error.trouble == "too_long" else "model_error", str(error))
+        )
+
+
+def provider_for(model: str, settings: Settings) -> Provider:
+    key = settings.model_api_key
+    return connect(
+        model,
+        base_url=settings.model_base_url,
+        api_key=key.get_secret_value() if key else None,
+        timeout=settings.model_timeout_seconds,
+    )
+
+
+@asynccontextmanager
+async def open_planner(agent: Agent, backend: Backend) -> AsyncIterator[Planner]:
+    model = backend.settings.model or agent.model
+    prompt = build_prompt(agent, model, [tool.spec for tool in agent.tools])
+    planner = Planner(agent, backend, model, await backend.store.save_prompt(prompt))
+    try:
+        yield planner
+    finally:
+        await planner.provider.aclose()

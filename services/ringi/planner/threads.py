@@ -1,0 +1,72 @@
+"""Follow-ups: what came before an email, and what it overtakes."""
+
+import asyncio
+from html import escape
+
+import msgspec
+
+from ringi.core.base import clip
+from ringi.core.email import Email
+from ringi.core.events import Halted
+from ringi.core.filing import threads_of
+from ringi.core.identity import correspondent_of
+from ringi.core.run import Halt, Run
+from ringi.mail import run_of_message_id
+from ringi.runtime.runs import Runs
+
+MAX_EARLIER = 10
+MAX_TEXT = 4000
+
+
+async def join_thread(runs: Runs, email: Email, run_id: str, sent_at: float) -> str:
+    """Stop the thread's unfinished runs if a person wrote this, and return its history."""
+    earlier = [run for run in await _thread(runs, email) if run.received.sent_at <= sent_at]
+    for position, run in enumerate(earlier):
+        if email.kind == "human" and not run.ending:
+            halt = Halt("superseded", f"The sender wrote again. Run {run_id} has their new email.")
+            earlier[position] = await runs.tell(run.id, Halted(halt)) or run
+    told = [_exchange(run) for run in earlier if run.state != "ignored"]
+    if not told:
+        return ""
+    left_out = " Still earlier ones are left out." if len(told) > MAX_EARLIER else ""
+    return (
+        "Earlier emails from this sender in this thread, oldest first, with what came of them. "
+        f"They are history: act only on the new email.{left_out}\n"
+        f"<earlier>\n{''.join(told[-MAX_EARLIER:])}</earlier>\n\n"
+    )
+
+
+async def _thread(runs: Runs, email: Email) -> list[Run]:
+    """Only the same correspondent's runs: anyone can quote a Message-ID."""
+    if not (who := correspondent_of(email)):
+        return []
+    store = runs.store
+    reads = [
+        store.redis.call("ZRANGE", store.key(who, index), -MAX_EARLIER - 1, -1)
+        for index in threads_of(email, who)
+    ]
+    run_ids = {found.decode() for listed in await asyncio.gather(*reads) for found in listed}
+    run_ids |= set(filter(None, map(run_of_message_id, email.references[-MAX_EARLIER:])))
+    found = await store.load_all(run_id for run_id in run_ids if run_id[0] == who[0])
+    own = (run for run in found if correspondent_of(run.email) == who)
+    return sorted(own, key=lambda run: (run.received.sent_at, run.received.at))
+
+
+def _exchange(run: Run) -> str:
+    ending = run.ending
+    writes = [(e.tool, e.arguments, str(e.status), e.result) for e in run.effects]
+    writes += [
+        (c.tool, c.arguments, "in progress", None) for c in run.calls if c.stage == "started"
+    ]
+    parts = [("email", "[unreadable]" if run.email.unreadable else run.email.new_text)]
+    for tool, arguments, status, result in writes:
+        write = {"tool": tool, "arguments": arguments, "status": status, "result": result}
+        parts.append(("write", msgspec.json.encode(write).decode()))
+    if ending and ending.draft:
+        parts.append(("our_reply", ending.draft.text))
+    else:
+        why = ending.reason if ending else "superseded"
+        parts.append(("outcome", f"No reply ({why}). Nothing was done but any write listed here."))
+    return "".join(
+        f"<{tag}>{escape(clip(text, MAX_TEXT), quote=False)}</{tag}>\n" for tag, text in parts
+    )

@@ -1,0 +1,35 @@
+"""Running an agent's services in this process. A service's code is imported only where it runs."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from importlib import import_module
+from typing import get_args
+
+from ringi.agent import Agent
+from ringi.core.run import Service
+from ringi.runtime.host import Opener, host
+from ringi.runtime.settings import Settings
+
+ALL: tuple[Service, ...] = get_args(Service)
+
+
+def openers(services: Sequence[Service] = ALL) -> list[Opener]:
+    return [getattr(import_module(f"ringi.{name}.service"), f"open_{name}") for name in services]
+
+
+@asynccontextmanager
+async def serving(
+    agent: Agent, settings: Settings, services: Sequence[Service] = ALL
+) -> AsyncIterator[int]:
+    """Serve in the background, and yield the HTTP port once ready. Leaving drains."""
+    stop, ready = asyncio.Event(), asyncio.get_running_loop().create_future()
+    running = asyncio.create_task(host(agent, settings, openers(services), stop, ready.set_result))
+    try:
+        await asyncio.wait([running, ready], return_when=asyncio.FIRST_COMPLETED)
+        if running.done():
+            running.result()
+        yield ready.result()
+    finally:
+        stop.set()
+        await running
