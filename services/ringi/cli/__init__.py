@@ -8,7 +8,40 @@ from ringi.errors import RingiError
 # Section → command → (module, summary). `ringi --help` is printed from this table alone.
 COMMANDS = {
     "Try and develop": {
+        "demo": ("demo", "Watch the reference agent answer sample emails."),
+        "init": ("init", "Write a working agent project to start from."),
+        "dev": ("dev", "Run Kafka, Redis and all three services, until stopped."),
+        "local": ("dev", "Run only Kafka and Redis, until stopped."),
         "inspect": ("inspect", "Show what an agent would see of an email."),
+        "ask": ("ask", "Give an agent plain text as a task, and print its answer."),
+        "tools": ("tools", "List an agent's tools, with their policy and token cost."),
+        "eval": ("evals", "Score an agent on cases, or turn a run into a case."),
+        "drill": ("drill", "Break a throwaway deployment, and check that no promise broke."),
+    },
+    "Run": {
+        "serve": ("serve", "Run the planner, the executor, the approval service, or all."),
+        "send": ("send", "Publish emails from files."),
+        "runs": ("runs", "List runs."),
+        "show": ("runs", "Show one run, step by step."),
+    },
+    "Approve": {
+        "approvals": ("approvals", "List the requests that wait for a person."),
+        "approve": ("approvals", "Approve a request, perhaps with changed arguments."),
+        "reject": ("approvals", "Reject a request."),
+        "inbox": ("inbox", "Make a sign-in link for the approval inbox."),
+        "audit": ("audit", "Export who decided what, when, and what then ran."),
+    },
+    "Operate": {
+        "status": ("status", "Show replicas, lag, runs, approvals and pauses."),
+        "doctor": ("doctor", "Check settings, Kafka, Redis, the model and MCP servers."),
+        "cost": ("cost", "Report spend by day, model and outcome."),
+        "cancel": ("interventions", "Stop a run and hand it off."),
+        "retry": ("interventions", "Continue a run that was handed off."),
+        "resolve": ("interventions", "Record what became of a write whose outcome was unknown."),
+        "pause": ("pauses", "Stop intake, or all writes, across the fleet."),
+        "resume": ("pauses", "End a pause."),
+        "dead-letters": ("dead_letters", "List, show or redrive records that were set aside."),
+        "erase": ("erase", "Remove a correspondent's stored content."),
     },
 }
 
@@ -41,7 +74,11 @@ def _run(module: str, name: str, arguments: list[str]) -> None:
 
 
 def _overview() -> str:
-    lines = ["Usage: ringi COMMAND [OPTIONS]", "", "Agents that answer email, with people approving."]
+    lines = [
+        "Usage: ringi COMMAND [OPTIONS]",
+        "",
+        "Agents that answer email, with people approving.",
+    ]
     for section, commands in COMMANDS.items():
         lines += ["", f"{section}:"]
         lines += [f"  {name:<14}{summary}" for name, (_, summary) in commands.items()]

@@ -1,0 +1,134 @@
+"""`ringi approvals`, `ringi approve` and `ringi reject`."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import msgspec
+import typer
+
+from ringi.cli.output import AsJson, out, print_json
+from ringi.cli.running import Who, run
+from ringi.cli.timeline import compact, duration, fields
+from ringi.client import open_client
+from ringi.core.announce import when
+from ringi.core.base import Json
+from ringi.core.identity import run_id_of
+from ringi.core.messages import ApprovalEvent, Decision
+from ringi.core.run import OpenCall, Run
+from ringi.errors import RingiError
+from ringi.runtime.listing import count, pending
+from ringi.runtime.settings import load_settings
+from ringi.runtime.store import clock, open_store
+
+app = typer.Typer()
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="From `ringi approvals`.")]
+Comment = Annotated[str | None, typer.Option(help="Recorded. The model sees a rejection's.")]
+Key = Annotated[str | None, typer.Option(help="The key to sign with. By default, the first.")]
+
+
+@app.command()
+def approvals(
+    limit: Annotated[int, typer.Option(min=0, help="0 for all.")] = 50, as_json: AsJson = False
+) -> None:
+    """List the requests that wait for a person, oldest first."""
+
+    async def read() -> tuple[int, list[tuple[Run, OpenCall]]]:
+        async with open_store(load_settings()) as store:
+            total = await count(store, "approvals")
+            return total, await pending(store, limit or total)
+
+    total, waiting = run(read())
+    for found, call in waiting:
+        if as_json:
+            print_json(_summary(found, call))
+            continue
+        # On a line of its own, so that it is never folded and can be copied.
+        out.print(call.approval_id, style="bold", soft_wrap=True)
+        facts = fields(
+            ("  Call", f"{call.tool} {compact(call.arguments, 2**20)}"),
+            ("  From", found.email.sender),
+            ("  Subject", found.email.subject),
+            ("  Approved by", ", ".join(vote.by for vote in call.votes)),
+            ("  Time left", duration(call.expires_at - clock())),
+        )
+        out.print(facts)
+    if not as_json:
+        more = " --limit shows more." if total > len(waiting) else ""
+        out.print(f"{total} waiting.{more}" if total else "Nothing is waiting.", style="dim")
+
+
+@app.command()
+def approve(
+    approval_id: Id,
+    by: Who,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change an argument.")
+    ] = None,
+    comment: Comment = None,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """Approve a request. Exactly the arguments shown, with any changes, are what runs."""
+    edit = run(_edit(approval_id, changes)) if changes else None
+    _decide(Decision(approval_id, "approve", by, edit, comment), key, as_json)
+
+
+@app.command()
+def reject(
+    approval_id: Id, by: Who, comment: Comment = None, key: Key = None, as_json: AsJson = False
+) -> None:
+    """Reject a request. The model is told, and carries on without the write."""
+    _decide(Decision(approval_id, "reject", by, None, comment), key, as_json)
+
+
+def _decide(decision: Decision, key: str | None, as_json: bool) -> None:
+    async def send() -> ApprovalEvent:
+        async with open_client() as client:
+            return await client.decide(decision, key=key)
+
+    answer = run(send())
+    if as_json:
+        print_json(answer)
+    if answer.type == "decision_refused":
+        raise RingiError(f"The decision was refused ({answer.reason}). {answer.detail}")
+    if not as_json:
+        said = {
+            "approved": "Approved",
+            "rejected": "Rejected",
+            "decision_recorded": "Recorded, and another person must also approve",
+            "withdrawn": "Edited, and sent to the other approvers as a new request in place of",
+        }
+        out.print(f"{said[answer.type]}: {answer.tool} {compact(answer.arguments, 2**20)}")
+
+
+async def _edit(approval_id: str, changes: list[str]) -> Json:
+    """`--set code=007` is text if the argument is text, and `--set qty=40` is a number."""
+    async with open_store(load_settings()) as store:
+        found = await store.require(run_id_of(approval_id))
+    current: Json = next((c.arguments for c in found.calls if c.approval_id == approval_id), {})
+    edit: Json = {}
+    for change in changes:
+        name, equals, value = change.partition("=")
+        if not equals:
+            raise RingiError(f"Write --set as NAME=VALUE, not {change!r}.")
+        edit[name] = value
+        if not isinstance(current.get(name), str):
+            with suppress(msgspec.DecodeError):
+                edit[name] = msgspec.json.decode(value)
+    return edit
+
+
+def _summary(found: Run, call: OpenCall) -> Json:
+    return {
+        "approval_id": call.approval_id,
+        "run_id": found.id,
+        "status": "pending",
+        "tool": call.tool,
+        "arguments": call.arguments,
+        "from": found.email.sender,
+        "subject": found.email.subject,
+        "approved_by": [vote.by for vote in call.votes],
+        "requested_at": when(call.requested_at),
+        "expires_at": when(call.expires_at),
+    }

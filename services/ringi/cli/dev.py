@@ -1,0 +1,80 @@
+"""`ringi local` and `ringi dev`."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ringi.agent import STOCK_DESK, Agent, load_agent
+from ringi.cli.output import err
+from ringi.cli.running import run, stop_signal, tune_for_serving
+from ringi.cli.trial import ModelName, isolate_from_deployments, stock_desk_model
+from ringi.local.stack import Stack
+from ringi.runtime.keys import new_key
+from ringi.runtime.settings import LOCAL_ENV, Settings, load_settings
+
+app = typer.Typer()
+
+
+@app.command()
+def local() -> None:
+    """Run Kafka and Redis on loopback until stopped, with their data in .ringi/."""
+    with suppress(KeyboardInterrupt), _local_stack() as env:
+        sys.stdout.writelines(f"{name}={env[name]}\n" for name in ("RINGI_KAFKA", "RINGI_REDIS"))
+        sys.stdout.flush()
+        err.print("Ready. Other commands in this folder find it. Ctrl-C stops it.")
+        while True:
+            signal.pause()
+
+
+@app.command()
+def dev(
+    target: Annotated[
+        str | None,
+        typer.Argument(metavar="[MODULE:AGENT]", help="By default agent.py here, or stock-desk."),
+    ] = None,
+    model: ModelName = None,
+) -> None:
+    """Run Kafka, Redis and all three services until stopped, with their data in .ringi/."""
+    target = target or ("agent:agent" if Path("agent.py").exists() else STOCK_DESK)
+    agent, model = load_agent(target), model or os.environ.get("RINGI_MODEL")
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        model_env = {"RINGI_MODEL": model or agent.model}
+        if target == STOCK_DESK and not os.environ.get("RINGI_MODEL_BASE_URL"):
+            model_env |= stack.enter_context(stock_desk_model(model))
+        env = stack.enter_context(_local_stack())
+        settings = load_settings(env | model_env, http_port=os.environ.get("RINGI_HTTP_PORT") or 0)
+        run(_serve(agent, settings), log_level=settings.log_level)
+
+
+async def _serve(agent: Agent, settings: Settings) -> None:
+    from ringi.serving import serving
+
+    stop = stop_signal()
+    async with serving(agent, settings) as port:
+        tune_for_serving()
+        err.print(f"Ready: {agent.name} is running. Ctrl-C stops it.", style="green")
+        err.print(f"Metrics: http://127.0.0.1:{port}/metrics", soft_wrap=True)
+        err.print("In another terminal in this folder, try `ringi send FILE --wait`.")
+        await stop.wait()
+
+
+@contextmanager
+def _local_stack() -> Iterator[dict[str, str]]:
+    """The stack and a new decision key, which other commands in this folder find in a file."""
+    isolate_from_deployments()
+    err.print("Starting Kafka and Redis…")
+    with Stack(LOCAL_ENV.parent) as stack:
+        env = stack.env | {"RINGI_DECISION_KEYS": new_key("local")}
+        env["RINGI_TOPIC_PREFIX"] = os.environ.get("RINGI_TOPIC_PREFIX") or "ringi"
+        try:
+            LOCAL_ENV.touch(mode=0o600)
+            LOCAL_ENV.write_text("".join(f"{name}={value}\n" for name, value in env.items()))
+            yield env
+        finally:
+            LOCAL_ENV.unlink(missing_ok=True)

@@ -1,0 +1,56 @@
+"""Running a command's coroutine."""
+
+import asyncio
+import gc
+import getpass
+import resource
+import signal
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Annotated, Any, TypeVar
+
+import typer
+import uvloop
+
+from ringi.errors import RingiError
+from ringi.runtime.logs import configure_logs
+
+T = TypeVar("T")
+
+AgentName = Annotated[
+    str, typer.Argument(metavar="MODULE:AGENT", help="The agent, such as agent:agent.")
+]
+Who = Annotated[
+    str,
+    typer.Option(
+        "--by", envvar="RINGI_USER", default_factory=getpass.getuser, help="Who is doing this."
+    ),
+]
+
+
+def run(work: Coroutine[Any, Any, T], *, log_level: str = "error") -> T:
+    from aiokafka.errors import KafkaError
+
+    configure_logs(log_level)
+    try:
+        return uvloop.run(work)
+    except KafkaError as error:
+        raise RingiError(f"Kafka failed: {error!r}. Check RINGI_KAFKA, and try again.") from None
+
+
+def stop_signal() -> asyncio.Event:
+    """An event that SIGTERM or Ctrl-C sets."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+def tune_for_serving() -> None:
+    # Every model call in flight is a socket, and the usual soft limit is 1024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+    # Imported modules never become garbage, and a run's objects are freed by reference counts.
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)

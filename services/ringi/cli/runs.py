@@ -1,0 +1,171 @@
+"""`ringi runs` and `ringi show`."""
+
+import re
+import sys
+from datetime import datetime
+from typing import Annotated, get_args
+
+import typer
+
+from ringi.cli.output import AsJson, out, plain, print_json, table
+from ringi.cli.running import run
+from ringi.cli.timeline import dollars, duration, fields, outcome_panel, status_text, summary
+from ringi.core.announce import outcome, timeline, when
+from ringi.core.base import Json, clip
+from ringi.core.identity import run_id_of
+from ringi.core.run import Run, State
+from ringi.errors import RingiError
+from ringi.runtime.listing import find
+from ringi.runtime.settings import load_settings
+from ringi.runtime.store import clock, open_store
+
+app = typer.Typer()
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_TIME_HELP = "An ISO date or time (local unless it says), or how long ago: 30m, 2h, 7d."
+
+
+def moment(text: str) -> float:
+    if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", text):
+        return clock() - float(ago[1]) * _UNITS[ago[2]]
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a time. {_TIME_HELP}") from None
+
+
+Moment = Annotated[float | None, typer.Option(parser=moment, metavar="TIME", help=_TIME_HELP)]
+
+
+@app.command()
+def runs(
+    status: Annotated[State | None, typer.Option(help="Only runs in this state.")] = None,
+    reason: Annotated[str | None, typer.Option(help="Why it ended, such as step_limit.")] = None,
+    sender: Annotated[str | None, typer.Option(help="The From or reply address.")] = None,
+    email_id: Annotated[str | None, typer.Option(help="The event's id or Message-ID.")] = None,
+    since: Moment = None,
+    until: Moment = None,
+    limit: Annotated[int, typer.Option(min=0, help="0 for all.")] = 50,
+    steps: Annotated[
+        bool, typer.Option("--steps", help="Export their steps as JSON Lines.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first."""
+    grid = table("Run", "Started", "Status", "Reason", "From", "Subject")
+    grid.columns[0].no_wrap = True
+
+    async def read() -> int:
+        listed = 0
+        async with open_store(load_settings()) as store:
+            async for found in find(
+                store,
+                states=[status] if status else get_args(State),
+                reason=reason,
+                address=sender,
+                email_id=email_id,
+                since=since or float("-inf"),
+                until=until or float("inf"),
+            ):
+                write(found)
+                if (listed := listed + 1) == limit:
+                    break
+        return listed
+
+    def write(found: Run) -> None:
+        row = _summary(found)
+        if steps or as_json:
+            for line in timeline(found) if steps else [row]:
+                print_json(line)
+            return
+        texts = (plain(clip(row[name] or "", 80)) for name in ("reason", "from", "subject"))
+        started = f"{row['time'].astimezone():%m-%d %H:%M:%S}"
+        grid.add_row(found.id, started, status_text(found.state), *texts)
+
+    listed = run(read())
+    if not (steps or as_json):
+        out.print(grid if listed else "No runs.")
+        if listed == limit > 0:
+            out.print(f"These are the latest {limit}. --limit shows more.", style="dim")
+
+
+@app.command()
+def show(
+    run_id: Annotated[str, typer.Argument(metavar="RUN")],
+    steps: Annotated[bool, typer.Option("--steps", help="Print its steps as JSON Lines.")] = False,
+    eml: Annotated[bool, typer.Option("--eml", help="Print its draft as a message.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run: its email, every step, and its outcome."""
+
+    async def load() -> Run:
+        async with open_store(load_settings()) as store:
+            return await store.require(run_id_of(run_id))
+
+    found = run(load())
+    ended = outcome(found) if found.ending else None
+    if eml:
+        from ringi.mail import to_eml
+
+        if not ended or not ended.draft:
+            raise RingiError(f"Run {found.id} has no draft: it is {found.state}.")
+        sys.stdout.buffer.write(to_eml(ended.draft, next(iter(found.email.to), None)))
+    elif steps:
+        for step in timeline(found):
+            print_json(step)
+    elif as_json:
+        whole = {"text": found.email.text, "steps": timeline(found), "outcome": ended}
+        print_json(_summary(found) | whole)
+    else:
+        _print_run(found)
+        out.print(outcome_panel(ended) if ended else _waiting_for(found))
+
+
+def _summary(found: Run) -> Json:
+    email = found.email
+    return {
+        "run_id": found.id,
+        "time": when(found.received.at),
+        "status": found.state,
+        "reason": found.ending and found.ending.reason,
+        "email_id": email.id or email.message_id,
+        "from": email.sender,
+        "subject": email.subject,
+        "model_turns": found.turns,
+        "cost_usd": found.cost_usd,
+    }
+
+
+def _print_run(found: Run) -> None:
+    email = found.email
+    out.print(
+        fields(
+            ("Run", found.id),
+            ("Started", f"{when(found.received.at).astimezone():%Y-%m-%d %H:%M:%S %Z}"),
+            ("From", email.sender),
+            ("Subject", email.subject),
+            ("Files", ", ".join(attachment.name for attachment in email.attachments)),
+            ("Text", clip(email.text, 1500)),
+        ),
+        "",
+    )
+    grid = table("At", "Step", "Result", "What", "Took", "Tokens", "Cost")
+    for step in timeline(found):
+        grid.add_row(
+            f"+{duration(step.time.timestamp() - found.received.at)}",
+            step.kind,
+            status_text(step.status),
+            summary(step),
+            duration(step.seconds) if step.seconds else "",
+            f"{step.usage.input_tokens}+{step.usage.output_tokens}" if step.usage else "",
+            dollars(step.cost_usd) if step.kind == "model" else "",
+        )
+    if grid.rows:
+        out.print(grid)
+
+
+def _waiting_for(found: Run) -> str:
+    lines = [f"Waiting for `ringi approve {c.approval_id}`." for c in found.calls if c.undecided]
+    if found.paused_at:
+        lines.append("Held by a pause. `ringi status` says which.")
+    return "\n".join(lines) or f"In progress, with the {found.needs or 'planner'} next."

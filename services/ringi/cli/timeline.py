@@ -1,0 +1,92 @@
+"""Steps, requests and outcomes as people read them."""
+
+import msgspec
+from rich.console import Group
+from rich.panel import Panel
+from rich.table import Table
+from rich.text import Text
+
+from ringi.cli.output import plain
+from ringi.core.base import clip
+from ringi.core.messages import Outcome, RequestContext, StepEvent
+
+_GOOD = ("succeeded", "approved", "drafted", "answer")
+_BAD = ("failed", "unknown", "denied", "rejected", "expired", "decision_refused", "refused")
+
+
+def compact(value: object, limit: int = 300) -> str:
+    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return plain(clip(text, limit))
+
+
+def status_text(status: str) -> Text:
+    style = "green" if status in _GOOD else "red" if status in _BAD else "yellow"
+    return Text(status, "dim" if status in ("calls", "ignored") else style)
+
+
+def summary(step: StepEvent, limit: int = 300) -> str:
+    """What happened in one step, in a line."""
+    call = f"{compact(step.tool, 80)} {compact(step.arguments, limit)}"
+    if step.kind == "tool":
+        return f"{call} → {compact(step.result, limit)}"
+    words = [f"{compact(c['tool'], 80)} {compact(c['arguments'], limit)}" for c in step.calls]
+    if step.kind == "approval":
+        words.append(call)
+    if step.by:
+        words.append(f"by {plain(step.by)}")
+    if step.text and step.status != "answer":
+        words.append(compact(step.text, limit))
+    return "  ".join([*words, "(discarded)"] if step.discarded else words)
+
+
+def dollars(amount: object) -> str:
+    return "unpriced" if amount is None else f"${amount:.4f}"
+
+
+def duration(seconds: float) -> str:
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")):
+        if seconds >= size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{max(seconds, 0) * 1000:.0f} ms"
+
+
+def fields(*rows: tuple[str, object]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in rows:
+        if value:
+            grid.add_row(name, plain(value))
+    return grid
+
+
+def outcome_panel(outcome: Outcome) -> Panel:
+    draft = outcome.draft
+    facts = fields(
+        ("Reason", outcome.reason and f"{outcome.reason}: {outcome.detail}"),
+        ("To", draft and ", ".join(draft.to)),
+        ("Subject", draft and draft.subject),
+        ("Output", outcome.output is not None and compact(outcome.output, 2000)),
+        *(("Effect", f"{e.tool} {compact(e.arguments)} {e.status}") for e in outcome.effects),
+    )
+    body = Group(facts, Text(f"\n{plain(draft.text)}")) if draft else facts
+    title = Text.assemble(status_text(outcome.status), f" {outcome.run_id}")
+    footer = Text(f"model turns: {outcome.model_turns}, {dollars(outcome.cost_usd)}")
+    return Panel(body, title=title, title_align="left", subtitle=footer, subtitle_align="right")
+
+
+def request_panel(
+    approval_id: str, tool: object, arguments: object, about: RequestContext
+) -> Panel:
+    facts = fields(
+        ("Request", approval_id),
+        ("Call", f"{tool} {compact(arguments, 2**20)}"),
+        ("Why", about.why),
+        ("From", about.asked_by),
+        ("Subject", about.email_subject),
+        ("Email", clip(about.excerpt, 600)),
+        *(("Evidence", f"{e.tool} → {compact(e.result)}") for e in about.evidence),
+        *(("Already done", f"{e.tool} {compact(e.arguments)} {e.status}") for e in about.effects),
+        *(("Same subject", f"{w.tool} {compact(w.arguments)} {w.status}") for w in about.related),
+    )
+    return Panel(facts, title="Approval needed", title_align="left", border_style="yellow")

@@ -1,0 +1,1 @@
+"""Example agents, written only against the public API."""
