@@ -34,6 +34,7 @@ def test_listed_models_cost_what_genai_prices_says_on_both_sides_of_each_tier(mo
 
 def test_what_is_not_known_has_no_price_rather_than_a_price_of_zero():
     assert Prices({}).cost("openai-chat:smollm2", Usage(10, 10)) is None
+    assert Prices({}).cost("openai-chat:gpt-oss-20b", Usage(10, 10)) is None
     assert Prices({}).cost(CLAUDE, None) is None
 
 

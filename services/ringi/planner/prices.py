@@ -71,8 +71,10 @@ class Prices:
         )
 
     def _find(self, vendor: str, name: str) -> ModelInfo | None:
-        # Only the protocol's own vendor: what some host charges for an open model says nothing
+        # Only the vendor's hosted models: what some host charges for open weights says nothing
         # about a server of your own.
+        if "gpt-oss" in name.lower():
+            return None
         try:
             return self._table.find_provider_model(name, None, vendor, None)[1]
         except LookupError:

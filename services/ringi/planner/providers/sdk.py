@@ -24,8 +24,9 @@ def open_client(sdk: Sdk, base_url: str | None, api_key: str | None, timeout: fl
         "base_url": base_url or None,
         # Retries are scheduled in Redis, where they survive a restart and hold no worker.
         "max_retries": 0,
-        # The provider puts one limit on the whole call. This one tells unreachable from slow.
-        "timeout": httpx2.Timeout(None, connect=min(timeout / 2, 15)),
+        # The provider puts one limit on the whole call. This one tells unreachable from slow,
+        # and is long because a burst of new calls can keep the event loop busy for seconds.
+        "timeout": httpx2.Timeout(None, connect=min(timeout / 2, 60)),
     }
     transport: dict[str, Any] = {
         # To aiohttp, 0 is no cap. The planner's own concurrency is the limit.
