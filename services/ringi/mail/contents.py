@@ -13,7 +13,16 @@ from ringi.mail.decoding import has_jis_escapes
 from ringi.mail.headers import Headers, decode_words, mailboxes, message_ids, one_line, references
 from ringi.mail.history import mark_history, quote
 from ringi.mail.kind import kind_of
-from ringi.mail.limits import MAX_HTML, MAX_SUBJECT, MAX_TEXT, Unreadable, check_structure
+from ringi.mail.limits import (
+    MAX_BYTES,
+    MAX_HTML,
+    MAX_SUBJECT,
+    MAX_TEXT,
+    NotAnEmail,
+    Unreadable,
+    check_headers,
+    check_structure,
+)
 from ringi.mail.plaintext import check_length, tidy
 from ringi.mail.reply import REPLY_PREFIX
 
@@ -33,6 +42,7 @@ class Contents:
         self.parts = 0
         self.depth = 0
         self.flowed = 0
+        self._parsed = self._headers = 0
         self._html_left = 2 * MAX_HTML
 
     def fail(self, what: str, why: object) -> None:
@@ -41,6 +51,17 @@ class Contents:
     def count_part(self) -> None:
         self.parts += 1
         check_structure(self.parts, self.depth)
+
+    def count_message(self, size: int, header_size: int) -> None:
+        """Each message inside another is parsed again, so depth multiplies the cost of size."""
+        check_structure(self.parts, self.depth)
+        self._parsed += size
+        self._headers += header_size
+        check_headers(max(header_size, self._headers // 4))
+        if self._parsed > 4 * MAX_BYTES:
+            raise NotAnEmail(
+                "The email is nested too deeply for its size. Send the inner message alone."
+            )
 
     def attach(self, name: str, content_type: str, data: bytes) -> None:
         """Add a file, opening it first if it is a message or Outlook's wrapping."""
@@ -71,13 +92,13 @@ class Contents:
         try:
             rendered = self.render(html)
         except Unreadable as error:
-            if not words or _SEE_THE_HTML.search(words[:_STUB]):
+            if not words or is_stub(words):
                 self.fail("The body", error)
             return plain
         if not words or "~~" in rendered or _glues_cells(plain[:MAX_TEXT], rendered):
             return rendered
         seen, written = _letters(rendered), _letters(words[:MAX_TEXT])
-        stub = len(seen) > 2 * len(written) + 40 or _SEE_THE_HTML.search(_LINK.sub("", words))
+        stub = len(seen) > 2 * len(written) + 40 or is_stub(words)
         if len(words) > _STUB or not stub or seen in written:
             return plain
         return rendered if written in seen else f"{plain}\n\n{rendered}"
@@ -152,6 +173,11 @@ class Contents:
         if has_jis_escapes(body) or ("\ufffd" in text and _is_garbled(text)):
             self.fail("The body", "was decoded in the wrong charset before it was sent")
         return text
+
+
+def is_stub(plain: str) -> bool:
+    """Whether a plain part may only be saying "please view this as HTML"."""
+    return len(plain) <= _STUB and bool(_SEE_THE_HTML.search(_LINK.sub("", plain)))
 
 
 def _is_garbled(text: str) -> bool:

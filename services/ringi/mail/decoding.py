@@ -7,7 +7,7 @@ from ringi.mail.limits import Unreadable
 # Labels in use that the parser does not know, or takes for Windows-1252, under the name of a
 # charset that contains them.
 _LABELS = {
-    **dict.fromkeys(("", "us-ascii", "ascii", "ansi_x3.4-1968", "utf8"), "utf-8"),
+    **dict.fromkeys(("", "us-ascii", "ascii", "ansi_x3.4-1968", "cp65001"), "utf-8"),
     **dict.fromkeys(("cp932", "cp-932", "windows-932", "x-ms-cp932", "shiftjis"), "shift_jis"),
     **dict.fromkeys(("cp50220", "cp50221", "iso-2022-jp-ms", "iso2022jp"), "iso-2022-jp"),
     **dict.fromkeys(("iso-2022-jp-1", "iso-2022-jp-2", "iso-2022-jp-3"), "iso-2022-jp"),

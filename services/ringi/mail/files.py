@@ -5,7 +5,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from io import BufferedReader, TextIOWrapper
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from ringi.mail.reading import JSON, RFC822
 MAX_JSON_FILE = 256 * 2**20
 
 _SUFFIXES = frozenset((".eml", ".json", ".jsonl", ".ndjson", ".mbox", ".mbx"))
-_MBOX_LINE = re.compile(rb"From \S+ .*\d:\d\d")
+_MBOX_LINE = re.compile(rb"From \S* +(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? .*\d:\d\d")
 _ESCAPED_FROM = re.compile(rb">+From ")
 
 
@@ -71,7 +71,7 @@ def _split(label: str, stream: BufferedReader) -> Iterator[Found | Refused]:
     if first is None:
         return
     lines_again = chain([first], lines)
-    if first[1].lstrip().startswith((b"{", b"[")) or label.lower().endswith((".jsonl", ".ndjson")):
+    if first[1].lstrip().startswith((b"{", b"[")) or _named_lines(label):
         yield from _json(label, lines_again)
     elif _MBOX_LINE.match(first[1][:1000]):
         yield from _mbox(label, lines_again)
@@ -104,14 +104,11 @@ def _gather(lines: Iterable[tuple[int, bytes]], limit: int) -> bytes:
 
 def _json(label: str, lines: Iterator[tuple[int, bytes]]) -> Iterator[Found | Refused]:
     filled = ((number, line) for number, line in lines if line.strip())
-    start = [pair for _, pair in zip(range(2), filled, strict=False)]
+    start = list(islice(filled, 2))
     opening = start[0][1].strip()
     # Either of the first two lines will do, so that a bad first line does not hide the rest.
-    by_line = not opening.startswith(b"[") and any(_is_object(line) for _, line in start)
-    if (by_line and len(start) > 1) or (
-        label.lower().endswith((".jsonl", ".ndjson"))
-        and (opening not in (b"{", b"[") and not opening.startswith(b"[{"))
-    ):
+    by_line = len(start) > 1 and any(_is_object(line) for _, line in start)
+    if not opening.startswith(b"[") and opening != b"{" and (by_line or _named_lines(label)):
         for number, line in chain(start, filled):
             yield Found(f"{label}:{number}", line.removeprefix(BOM_UTF8).strip(), JSON)
         return
@@ -127,6 +124,10 @@ def _json(label: str, lines: Iterator[tuple[int, bytes]]) -> Iterator[Found | Re
         raise NotAnEmail(f"The file is not a valid JSON array: {error}.") from None
     for number, item in enumerate(items, 1):
         yield Found(f"{label}#{number}", bytes(item), JSON)
+
+
+def _named_lines(label: str) -> bool:
+    return label.lower().endswith((".jsonl", ".ndjson"))
 
 
 def _is_object(line: bytes) -> bool:

@@ -20,7 +20,7 @@ _LONGEST = 16_000
 _ATOM = rf'[^\s<>()\[\],;:"\\@{INVISIBLE}]'
 _ADDRESS = rf'(?:{_ATOM}{{1,128}}+|"[ !#-\[\]-~]{{1,64}}")@(?:{_ATOM}{{1,190}}+|\[[\w.:]{{1,50}}\])'
 _MAILBOX = re.compile(rf'(?:"([^"\\]*+)" *|([^"<>(),;:@]*+))<({_ADDRESS})>|({_ADDRESS})')
-_QUOTED_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*+"(?!@)|\([^()]*+\)')
+_QUOTED_OR_COMMENT = re.compile(r'"[^"]*+"(?!@)|\([^()]*+\)')
 _BRACKETED = re.compile(rf"<\s*+(?:mailto:)?({_ADDRESS})\s*+>")
 _BARE = re.compile(rf"(?<!{_ATOM})({_ADDRESS})")
 
@@ -82,7 +82,7 @@ def mailboxes(value: str | None) -> list[tuple[str | None, str]]:
     if found and all(_BARE.fullmatch(address) for _, address in found):
         return found
     # The parser gives up on much that people write: `Sato, Ken <…>`, or semicolons in a list.
-    rest = _QUOTED_OR_COMMENT.sub(" ", value)
+    rest = _QUOTED_OR_COMMENT.sub(" ", re.sub(r"\\.", "", value))
     addresses = _BRACKETED.findall(rest) or _BARE.findall(rest)
     name = _name(value.rpartition("<")[0]) if len(addresses) == 1 else None
     return [(name, address) for address in addresses[:MAX_RECIPIENTS]]

@@ -19,31 +19,35 @@ _FORWARD = re.compile(
 )
 _ORIGINAL = re.compile(
     r"[-_=─]{2,}+\s*+(?:original (?:message|e?mail)|reply message|ursprüngliche nachricht"
-    r"|message d'origine|(?:元の|オリジナル\s?の?|引用)(?:メッセージ|メール)|以下[、,]?引用|原始邮件)"
-    r"\s*+[-_=─]{2,}+",
+    r"|message d'origine|(?:元の|オリジナル\s?の?|引用)(?:メッセージ|メール)"
+    r"|以下[、,]?引用|原始邮件)\s*+[-_=─]{2,}+",
     re.I,
 )
 _FIELD = re.compile(
     r"\**+(?:(?P<sender>from|差出人|送信者|送信元|von|de|发件人)"
-    r"|(?P<date>sent|date|送信日時|送信日|日時|日付|gesendet|envoyé|发送时间)"
+    r"|(?P<date>sent|date|送信日時|送信|送信日|日時|日付|gesendet|envoyé|发送时间)"
     r"|(?P<to>to|宛先|あて先|an|à|收件人)|(?P<subject>subject|件名|題名|betreff|objet|主题)"
     r"|cc|bcc|reply-to|返信先|importance|重要度|attachments)\s*+[:：]\**+\s*+",
     re.I,
 )
 _ATTRIBUTION = re.compile(
     r"(?:On\s.*wrote|Am\s.*schrieb.*|Le\s.*a écrit\s?|.*(?:書きました|のメール|のメッセージ)"
-    r"|\d{4}\s?[年/.-].*(?:>|wrote))\s?[:：]|-++ ?On\s.*wrote:? ?-++"
+    r"|\d{4}\s?[年/.-].*(?:\.[A-Za-z]++ ?>|wrote))\s?[:：]|-++ ?On\s.*wrote:? ?-++"
 )
 # A client's attribution has a time or an address. "On Monday you wrote:" is a person's own.
 _STAMP = re.compile(r"\d:\d\d|\w@\w")
 _OTHER_QUOTE = re.compile(r"^(?:[ \u3000]{0,3}＞|[ \u3000]{1,3}>(?=[ >]|$))", re.M)
-_CUES = (":", "：", "--", "__", "==", "──", "転送")
+# Something that every introduction and forward above contains. Most short emails have none.
+_CUES = re.compile(
+    r"--|__|==|──|:\s*\n|：\s*\n|>|Forwarded|forwarded|FORWARDED|転送|Subject|subject|SUBJECT"
+    r"|件名|題名|Betreff|Objet|主题"
+)
 
 
 def mark_history(text: str, subject: str) -> str:
-    if "＞" in text or " >" in text or "\u3000>" in text:
+    if "＞" in text or ">" in text:
         text = _OTHER_QUOTE.sub(">", text)
-    if not any(cue in text for cue in _CUES):
+    if not _CUES.search(text):
         return text
     lines = text.split("\n")
     forwarding = bool(_FORWARD_SUBJECT.match(subject))
@@ -52,10 +56,11 @@ def mark_history(text: str, subject: str) -> str:
     at = unquoted = 0
     while at < len(lines):
         line = lines[at].strip()
-        if forwarding and at >= unquoted and line[:1] == ">" and _opens_message(line[1:].strip()):
-            unquoted = _unquote(lines, at)
-            line = lines[at].strip()
-        if not line or line.startswith(">") or len(line) > _LONGEST_CUE:
+        if line.startswith(">") and at >= unquoted and len(line) <= _LONGEST_CUE:
+            inner = line[1:].strip()
+            if _opens_message(inner) if forwarding else not replying and _FORWARD.fullmatch(inner):
+                unquoted, line = _unquote(lines, at), inner
+        if not line or line[0] == ">" or len(line) > _LONGEST_CUE:
             written = written or bool(line)
             at += 1
             continue
@@ -85,8 +90,6 @@ def quote(line: str) -> str:
 
 
 def _opens_message(line: str) -> bool:
-    if len(line) > _LONGEST_CUE:
-        return False
     field = _FIELD.match(line)
     return bool(
         _FORWARD.fullmatch(line) or _ORIGINAL.fullmatch(line) or (field and field["sender"])

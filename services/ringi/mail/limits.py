@@ -7,6 +7,7 @@ DEFAULT_CHARSETS = ("utf-8", "cp932")
 # Past these, the record is refused.
 MAX_BYTES = 36 * 2**20  # 25 MB of attachments, as base64 in lines
 MAX_HEADER_BYTES = 256 * 2**10
+MAX_ENCODED_WORDS = 2_000
 MAX_METADATA_BYTES = 64 * 2**10
 MAX_ID = 998
 MAX_PARTS = 500
@@ -37,6 +38,11 @@ def check_size(size: int) -> None:
             f"The email is larger than the limit of {MAX_BYTES // 2**20} MiB. "
             "Send it without its largest attachments."
         )
+
+
+def check_headers(size: int) -> None:
+    if size > MAX_HEADER_BYTES:
+        raise NotAnEmail(f"The message has more than {MAX_HEADER_BYTES // 2**10} KB of headers.")
 
 
 def check_structure(parts: int, depth: int) -> None:

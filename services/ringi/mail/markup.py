@@ -17,7 +17,9 @@ _STYLE = re.compile(r"<style\b[^<>]*+>(?:\s*+<!--)?([^<]*+)", re.I)
 _BRACES = re.compile(r"([^{}]*+)([{}]|\Z)")
 _HIDES = re.compile(r"(?<![\w-])(?:display\s*+:\s*+none|visibility\s*+:\s*+hidden)", re.I)
 _SIMPLE_SELECTOR = re.compile(r"[a-z]{0,10}[.#][A-Za-z_][\w-]{0,60}", re.A)
-_ESCAPED = re.compile(r"\\([-+*.)>#=_`~\[\]<])")
+_TABLE_TAG = re.compile(r"<(/?)(table|tbody|tr|td|th|blockquote)(?=[\s>])", re.I)
+_ESCAPED = re.compile(r"\\([!-/:-@\[-`{}~])")
+_NOT_ITS_OWN = ("<table", "<blockquote", "</blockquote")
 _BLANK_LINES = re.compile(r"\n{3,}")
 
 
@@ -32,7 +34,7 @@ def render(html: str) -> str:
     if len(html) > MAX_HTML:
         raise Unreadable(f"is too long: {len(html):,} characters of HTML, over {MAX_HTML:,}")
     html = _PICTURE.sub(lambda tag: " [picture] " if _is_enclosed(tag[0]) else " ", html)
-    html = _HUGE_SPAN.sub("", _LOCAL_LINK.sub("", html))
+    html = _without_layout_tables(_HUGE_SPAN.sub("", _LOCAL_LINK.sub("", html)))
     if "line-through" in html:
         html = _STRUCK.sub(r"\1<s>\2</s>", html)
     options = ConversionOptions(
@@ -53,12 +55,34 @@ def render(html: str) -> str:
         raise Unreadable(f"is HTML that could not be read ({str(error)[:100]})") from None
     if any("depth" in str(warning.kind).lower() for warning in result.warnings):
         raise Unreadable("is HTML that is nested too deeply to read")
-    text = _ESCAPED.sub(r"\1", result.content or "")
+    text = _ESCAPED.sub(r"\1", result.content or "").replace("<br>", " / ")
     return _BLANK_LINES.sub("\n\n", "\n".join(line.rstrip() for line in text.split("\n")))
 
 
 def _is_enclosed(tag: str) -> bool:
     return "cid:" in tag or "data:" in tag
+
+
+def _without_layout_tables(html: str) -> str:
+    """A table that only frames a page would put the page on one line, quotes and all."""
+    open_tables: list[list[re.Match[str]]] = []
+    framing: set[int] = set()
+    for tag in _TABLE_TAG.finditer(html):
+        name = tag[0].lower()
+        if open_tables and name != "</table":
+            open_tables[-1].append(tag)
+        if name == "<table":
+            open_tables.append([tag])
+        elif name == "</table" and open_tables:
+            tags = [*open_tables.pop(), tag]
+            names = [inner[0].lower() for inner in tags[1:]]
+            cells = names.count("<td") + names.count("<th")
+            if cells <= names.count("<tr") or "<table" in names or "<blockquote" in names:
+                own = [inner for inner in tags[1:] if inner[0].lower() not in _NOT_ITS_OWN]
+                framing.update(inner.start() for inner in (tags[0], *own))
+    if not framing:
+        return html
+    return _TABLE_TAG.sub(lambda tag: f"<{tag[1]}div" if tag.start() in framing else tag[0], html)
 
 
 def _hidden_by_style_sheet(html: str) -> list[str]:

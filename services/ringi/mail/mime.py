@@ -4,11 +4,11 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 
-from fast_mail_parser import ParseError, PyLazyMimePart, parse_email_tree
+from fast_mail_parser import ParseError, PyLazyMimePart
 
 from ringi.core.email import Email
 from ringi.mail.attachments import bare_type
-from ringi.mail.contents import Contents
+from ringi.mail.contents import Contents, is_stub
 from ringi.mail.decoding import charset_in, decode, is_wide_utf8
 from ringi.mail.headers import Headers, decode_words, one_line
 from ringi.mail.limits import (
@@ -16,24 +16,18 @@ from ringi.mail.limits import (
     MAX_TEXT,
     NotAnEmail,
     Unreadable,
-    check_structure,
 )
 from ringi.mail.plaintext import unflow
-from ringi.mail.wrappings import open_smime, open_tnef
+from ringi.mail.tree import content_of, end_of_head, header_of, parse_tree
+from ringi.mail.wrappings import TNEF_SIGNATURE, open_smime, open_tnef
 
 _PREAMBLE = re.compile(rb"\s*+(?:From (?![ \t]*+:)[^\n]*+\n)?")
-_END_OF_HEAD = re.compile(rb"\n\r?\n")
 _HEADER = re.compile(rb"^([!-9;-~]++)[ \t]*+:(.*+(?:\n[ \t].*+)*+)", re.M)
 _TELLTALES = frozenset(("message-id", "mime-version", "content-type", "received", "return-path"))
 _EVERYDAY = frozenset(("from", "to", "subject", "date"))
 _FLOWED = re.compile(r"""format\s*+=\s*+["']?flowed""", re.I)
 _DELETE_SPACE = re.compile(r"""delsp\s*+=\s*+["']?yes""", re.I)
 _SIGNATURES = ("pkcs7-signature", "pgp-signature", "/applefile")
-
-# The parser opens attached messages by itself, copying each, 256 deep, and fails the whole email
-# if one is damaged. Under another name it leaves them to us.
-_ATTACHED = re.compile(rb"(\n(?i:content-type:\s{0,9}message/))(?i:rfc822)")
-_CLOSED = b"x-unopened-rfc822"
 
 
 def is_message(raw: bytes) -> bool:
@@ -66,9 +60,19 @@ def open_container(contents: Contents, name: str, content_type: str, data: bytes
             note = "This message is shown at the end of the body."
             contents.files.add_text(name or "forwarded.eml", "message/rfc822", len(data), note)
             return True
-        return open_tnef(contents, data)
-    except ParseError:
-        contents.files.add_unseen(name, declared, len(data), "is a damaged message")
+        if not data.startswith(TNEF_SIGNATURE):
+            return False
+        for inner_name, inner in open_tnef(data):
+            contents.count_part()
+            if inner is None:
+                contents.files.add_unseen(inner_name, "", 0, "is an Outlook item")
+            else:
+                contents.attach(inner_name, "", inner)
+        why = "is Outlook's formatted copy of the body; any files in it are listed separately"
+        contents.files.add_unseen(name, declared, len(data), why)
+        return True
+    except (ParseError, Unreadable):
+        contents.files.add_unseen(name, declared, len(data), "is damaged")
         return True
     finally:
         contents.depth -= 1
@@ -85,10 +89,7 @@ def _without_preamble(raw: bytes) -> bytes:
 def _raw_headers(raw: bytes) -> dict[str, bytes]:
     if not _HEADER.match(raw):
         return {}
-    end = _END_OF_HEAD.search(raw, 0, MAX_HEADER_BYTES)
-    if not end and len(raw) > MAX_HEADER_BYTES:
-        raise NotAnEmail(f"The message has more than {MAX_HEADER_BYTES // 2**10} KB of headers.")
-    found = _HEADER.findall(raw, 0, end.start() if end else len(raw))
+    found = _HEADER.findall(raw, 0, end_of_head(raw))
     return {name.decode().lower(): value for name, value in reversed(found)}
 
 
@@ -102,12 +103,9 @@ def _has_mail_headers(headers: dict[str, bytes]) -> bool:
 
 def _read(contents: Contents, raw: bytes) -> tuple[Headers, str]:
     raw = _without_preamble(raw)
+    contents.count_message(len(raw), end_of_head(raw))
+    root = parse_tree(raw)
     written = _raw_headers(raw)
-    # A rough count first, since the parser would build every part before we could count them.
-    check_structure(raw.count(b"\n--") // 200, contents.depth)
-    if len(raw) > MAX_HEADER_BYTES:
-        check_structure(0, raw.lower().count(b"multipart/digest"))
-    root = parse_email_tree(_ATTACHED.sub(rb"\1" + _CLOSED, raw), mode="lazy")
     headers = {
         name: value.decode(errors="replace").replace("\r", "").replace("\n", "").strip()
         for name, value in written.items()
@@ -150,22 +148,27 @@ def _alternatives(contents: Contents, forms: list[PyLazyMimePart]) -> str:
             contents.count_part()
             html = _text(contents, form) or html
         elif form.content_type == "multipart/related" and _opens_with_html(form):
+            contents.count_part()
             html = _text(contents, form.children[0]) or html
             others += [_walk(contents, child) for child in form.children[1:]]
         elif form.content_type == "text/plain" and not plain.strip():
             plain = _walk(contents, form)
         else:
             others.append(_walk(contents, form))
-    if html.strip() or plain.strip():
-        # A form that could not be decoded is no loss when another could, if that is no stub.
-        if html.strip() or (len(plain.strip()) > 20 and "html" not in plain.lower()):
-            contents.unreadable = before
-        return contents.choose(plain, html) if html else plain
-    return max(others, key=len, default="")
+    undecoded, contents.unreadable = contents.unreadable, before
+    text = contents.choose(plain, html) if html else plain
+    if not text.strip():
+        text = max(others, key=len, default="")
+    # One form that cannot be decoded is no loss, unless the other only points at it.
+    if not text.strip() or (not html and is_stub(text)):
+        contents.unreadable = undecoded or contents.unreadable
+    return text
 
 
 def _opens_with_html(part: PyLazyMimePart) -> bool:
-    return bool(part.children) and part.children[0].content_type == "text/html"
+    """A page and its pictures, as against Apple Mail's pieces of page between them."""
+    pages = [child.content_type == "text/html" and _is_body(child) for child in part.children]
+    return pages[:1] == [True] and not any(pages[1:])
 
 
 def _leaf(contents: Contents, part: PyLazyMimePart) -> str:
@@ -179,10 +182,9 @@ def _leaf(contents: Contents, part: PyLazyMimePart) -> str:
     if part.content_type.endswith(_SIGNATURES):
         return ""
     name, _ = decode_words(part.filename)
-    declared = _header(part, "content-type") or part.content_type
-    declared = declared.replace(_CLOSED.decode(), "rfc822")
+    declared = header_of(part, "content-type") or part.content_type
     try:
-        data = _content(part)
+        data = content_of(part)
         if part.content_type.endswith("pkcs7-mime"):
             return _signed(contents, data)
     except Unreadable as error:
@@ -212,9 +214,9 @@ def _is_body(part: PyLazyMimePart) -> bool:
 
 
 def _text(contents: Contents, part: PyLazyMimePart) -> str:
-    declared = _header(part, "content-type")
+    declared = header_of(part, "content-type")
     try:
-        data = _content(part)
+        data = content_of(part)
         charset = charset_in(declared)
         if not charset and part.content_type == "text/html":
             charset = charset_in(data[:2048].decode("latin-1"))
@@ -229,21 +231,7 @@ def _text(contents: Contents, part: PyLazyMimePart) -> str:
     return text
 
 
-def _content(part: PyLazyMimePart) -> bytes:
-    encoding = _header(part, "content-transfer-encoding").lower()
-    if "uue" in encoding:
-        raise Unreadable("is uuencoded")
-    try:
-        return (part.content or b"").replace(_CLOSED, b"rfc822")
-    except ParseError:
-        raise Unreadable(f"is damaged: it is not valid {one_line(encoding, 40)}") from None
-
-
-def _header(part: PyLazyMimePart, name: str) -> str:
-    return next((values[0] for key, values in part.headers.items() if key.lower() == name), "")
-
-
 def _first_charset(part: PyLazyMimePart) -> str:
     while part.children:
         part = part.children[0]
-    return charset_in(_header(part, "content-type"))
+    return charset_in(header_of(part, "content-type"))

@@ -6,6 +6,7 @@ from ringi.mail.headers import INVISIBLE
 from ringi.mail.limits import MAX_TEXT, Unreadable
 
 _UNUSUAL = re.compile(f"[\x0b\x0c\x85\u2028\u2029\xa0{INVISIBLE}]")
+_ORDINARY = b"\t\n" + bytes(range(32, 127))
 _MEANT = {**dict.fromkeys("\x0b\x0c\x85\u2028\u2029", "\n"), "\xa0": " "}
 
 
@@ -20,7 +21,7 @@ def tidy(text: str) -> str:
     """One kind of line ending, and nothing invisible. Never NFKC: ①30個 would become 130個."""
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if not text.replace("\n", "").replace("\u3000", "").isprintable():
+    if not text.isascii() or text.encode().translate(None, _ORDINARY):
         text = _UNUSUAL.sub(lambda found: _MEANT.get(found[0], ""), text)
     return text.rstrip().lstrip("\n")
 

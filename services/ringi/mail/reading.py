@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ringi.core.email import Email
 from ringi.mail.event import read_event
-from ringi.mail.limits import DEFAULT_CHARSETS, check_size
+from ringi.mail.limits import DEFAULT_CHARSETS, NotAnEmail, check_size
 
 RFC822 = "message/rfc822"
 JSON = "application/json"
@@ -23,7 +23,17 @@ def read_email(
     a PDF takes tens of milliseconds, so this is safe to call from threads.
     """
     check_size(len(value))
-    value = value.removeprefix(BOM_UTF8)
+    try:
+        return _read(value.removeprefix(BOM_UTF8), content_type, charsets)
+    except BaseException as error:
+        # A panic in one of the Rust libraries is no Exception. It would stop the service, and
+        # stop it again each time the record was redelivered.
+        if type(error).__name__ != "PanicException":
+            raise
+        raise NotAnEmail("The message is so malformed that it crashed the parser.") from error
+
+
+def _read(value: bytes, content_type: str | None, charsets: Sequence[str]) -> Email:
     # No message opens with a brace, and producers' libraries set a JSON content type unasked.
     declared = (content_type or "").lower()
     if _OPENS_JSON.match(value) and RFC822 not in declared:
