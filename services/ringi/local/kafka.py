@@ -36,6 +36,8 @@ _CONFIG = {
     "share.coordinator.state.topic.replication.factor": 1,
     "share.coordinator.state.topic.min.isr": 1,
     # The defaults of the rest suit a large cluster, and cost a small one time or memory.
+    "num.network.threads": 1,
+    "num.io.threads": 2,
     "offsets.topic.num.partitions": 1,
     "transaction.state.log.num.partitions": 1,
     "group.initial.rebalance.delay.ms": 0,
@@ -50,9 +52,11 @@ _JVM_FLAGS = [
     "-Xms256m",
     "-Xmx1g",
     "-XX:+UseSerialGC",
+    # The optimising compiler repays its own CPU only after some 180,000 requests.
     "-XX:TieredStopAtLevel=1",
     "-XX:-UsePerfData",
     "-XX:+ExitOnOutOfMemoryError",
+    # Otherwise every start logs an error about a logger that Kafka does not write to.
     "-Dlog4j.provider=org.apache.logging.log4j.simple.internal.SimpleProvider",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
     "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
