@@ -27,7 +27,7 @@ from rich.console import Console
 
 from benchmarks import report
 from benchmarks.contender import Contender
-from benchmarks.results import Results
+from benchmarks.results import FIGURES, Results, rounded
 from benchmarks.scenarios import SCENARIOS, Trial
 from benchmarks.site import Site
 from ringi.errors import RingiError
@@ -55,9 +55,10 @@ async def compare(
     )
 
     async def measure(name: str, trial: Trial, scenario: str) -> None:
-        _progress(f"{name}: {scenario}")
         for figure, value in (await SCENARIOS[scenario](trial)).items():
             results.add(name, figure, value)
+            if figure in FIGURES:
+                _progress(f"{name}: {figure.title}: {rounded(value)}")
 
     if timed := [scenario for scenario in scenarios if scenario != "storage"]:
         async with _started(contenders, scale) as trials:

@@ -22,6 +22,8 @@ class Contender(ABC):
     """Runs in one round of throughput: about five seconds' worth."""
     warm_up: ClassVar[int]
     """Unmeasured runs before the first round."""
+    bursts_once: ClassVar[bool] = False
+    """Whether a burst takes so long that only the first round has one."""
     durable: ClassVar[bool] = True
     """Whether a waiting run is stored. If so, implement `stored_bytes` and the runner's `park`."""
 

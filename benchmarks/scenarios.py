@@ -33,6 +33,7 @@ class Trial:
         self.contender = contender
         self._scale = scale
         self._emails = workload.emails()
+        self._has_burst = False
 
     async def warm_up(self) -> None:
         await self._run(self._take(self.contender.warm_up), self.contender.concurrency)
@@ -52,6 +53,9 @@ class Trial:
         return {ALONE: 1000 * median(latencies)}
 
     async def burst(self) -> dict[Figure, float]:
+        if self._has_burst and self.contender.bursts_once:
+            return {}
+        self._has_burst = True
         emails = self._take(RUNS_IN_A_BURST)
         with _slow_model(self.contender.site):
             seconds, _ = await self._run(emails, len(emails))

@@ -8,7 +8,8 @@ A production cluster on Postgres or Cassandra is a different system, and is not 
 - Workflows and activities start eagerly, which saves a trip through the task queue for each.
 - The server may read its queue of tasks 10,000 times a second. At the default of 20, a run alone
   spends most of its time waiting for the next read.
-- No workflow sandbox. The workflow cache and the activity slots are large enough for a burst.
+- No workflow sandbox. The workflow cache and the activity slots are large enough for a burst,
+  and a workflow task may take two minutes, so that none times out there and is done twice.
 - The worker learns that approval is wanted through an event in memory. A real deployment would pay
   for a query or another activity here.
 - SQLite has a write-ahead log and `synchronous=FULL`. The server has no UI and logs only errors.
@@ -42,6 +43,7 @@ class Temporal(Contender):
     concurrency = 64
     runs = 128
     warm_up = 64
+    bursts_once = True  # It takes a minute.
 
     async def start(self) -> None:
         self.database = self.site.directory / "temporal.db"
@@ -115,7 +117,12 @@ async def runner(address: str) -> AsyncIterator[Runner]:
         # Workflows run on other threads.
         _announcers[email.id] = partial(asyncio.get_running_loop().call_soon_threadsafe, wanted.set)
         handle = await client.start_workflow(
-            OrderRun.run, opening(email), id=email.id, task_queue=QUEUE, request_eager_start=True
+            OrderRun.run,
+            opening(email),
+            id=email.id,
+            task_queue=QUEUE,
+            request_eager_start=True,
+            task_timeout=timedelta(minutes=2),
         )
         await wanted.wait()
         return handle
