@@ -15,6 +15,7 @@ from pathlib import Path
 
 import psycopg
 
+from benchmarks.contender import Contender
 from benchmarks.site import Site
 from ringi.local import conda
 from ringi.local.cache import cached
@@ -36,7 +37,20 @@ _NOBODY = 65534
 _AS_NOBODY = ["setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups"]
 
 
-def start(site: Site) -> str:
+class OnPostgres(Contender):
+    """A contender that keeps its runs in a Postgres of its own."""
+
+    def start_postgres(self) -> None:
+        self.database = _start(self.site)
+
+    async def stored_bytes(self) -> int:
+        with psycopg.connect(self.database, autocommit=True) as database:
+            database.execute("VACUUM FULL")  # So that dead rows do not count.
+            query = "SELECT pg_total_relation_size(relid) FROM pg_stat_user_tables"
+            return sum(size for (size,) in database.execute(query))
+
+
+def _start(site: Site) -> str:
     """Create a cluster, start it, and return its URL once it takes queries."""
     root = os.geteuid() == 0
     server = _find_postgres(site, root)
@@ -74,11 +88,3 @@ def _find_postgres(site: Site, root: bool) -> Path:
         copy.mkdir()
         download(copy)
     return copy / "env/bin/postgres"
-
-
-def stored_bytes(url: str) -> int:
-    """Return the size of all tables and indexes, compacted so that dead rows do not count."""
-    with psycopg.connect(url, autocommit=True) as database:
-        database.execute("VACUUM FULL")
-        sizes = database.execute("SELECT pg_total_relation_size(relid) FROM pg_stat_user_tables")
-        return sum(size for (size,) in sizes)

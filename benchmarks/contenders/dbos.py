@@ -16,24 +16,20 @@ from contextlib import asynccontextmanager
 
 from dbos import DBOS, SetWorkflowID
 
-from benchmarks import postgres
 from benchmarks.agent_loop import Json, ask_model, converse, opening, run_tool
-from benchmarks.contender import Contender
+from benchmarks.postgres import OnPostgres
 from benchmarks.worker import Runner, Workers
 from benchmarks.workload import Email
 
 
-class Dbos(Contender):
+class Dbos(OnPostgres):
     concurrency = 2 * 16
     runs = 320
     warm_up = 100
 
     async def start(self) -> None:
-        self.database = postgres.start(self.site)
+        self.start_postgres()
         self.workers = await Workers.start(self.site, runner, self.database, count=2)
-
-    async def stored_bytes(self) -> int:
-        return postgres.stored_bytes(self.database)
 
 
 _approval_wanted: dict[str, asyncio.Event] = {}

@@ -21,24 +21,20 @@ from langgraph.types import Command, interrupt
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool
 
-from benchmarks import postgres
 from benchmarks.agent_loop import Json, ask_model, call_in, needs_approval, opening, run_tool
-from benchmarks.contender import Contender
+from benchmarks.postgres import OnPostgres
 from benchmarks.worker import Runner, Workers
 from benchmarks.workload import Email
 
 
-class LangGraph(Contender):
+class LangGraph(OnPostgres):
     concurrency = 2 * 8
     runs = 500
     warm_up = 100
 
     async def start(self) -> None:
-        self.database = postgres.start(self.site)
+        self.start_postgres()
         self.workers = await Workers.start(self.site, runner, self.database, count=2)
-
-    async def stored_bytes(self) -> int:
-        return postgres.stored_bytes(self.database)
 
 
 class State(TypedDict):
