@@ -118,7 +118,10 @@ async def create_topics(settings: Settings, needed: Sequence[Topic] = ()) -> Non
             configs = {name: str(value) for name, value in config.items()}
             topics.append(NewTopic(topic, settings.partitions, replicas, topic_configs=configs))
         for topic, code, *_ in (await admin.create_topics(topics)).topic_errors:
-            if code not in (0, TopicAlreadyExistsError.errno) and names[topic] in needed:
+            if code in (0, TopicAlreadyExistsError.errno):
+                # The controller answers before the brokers have heard of the topic.
+                await admin._client._wait_on_metadata(topic)
+            elif names[topic] in needed:
                 raise RingiError(
                     f"The topic {topic} is missing or hidden from this user, and creating it "
                     f"failed ({for_code(code).__name__}). Create it, or allow this user to."
