@@ -38,6 +38,19 @@ def test_a_csv_from_excel_is_text(charset, text):
     assert found.text == text
 
 
+@pytest.mark.parametrize(
+    "parameter",
+    [
+        "filename*=iso-2022-jp'ja'%1B%24BCmJ8%1B%28B.csv",
+        "filename*0*=UTF-8''%E6%B3%A8%E6; filename*1*=%96%87.csv",
+        'filename="=?UTF-8?B?5rOo5paH?=.csv"',
+    ],
+)
+def test_file_names_are_decoded(parameter):
+    [found] = attached(part("text/csv", "A-1,5", f"Content-Disposition: attachment; {parameter}"))
+    assert found.name == "注文.csv"
+
+
 def test_an_agent_chooses_the_charsets_of_unlabelled_files():
     raw = message(file("order.csv", "café,3".encode("cp1252") + b"\xe9 "))
     assert "utf-8 or cp932" in read_email(raw).attachments[0].unseen

@@ -61,6 +61,13 @@ def test_subjects_are_decoded_however_they_were_split(subject):
     assert (email.subject, email.unreadable) == ("在庫", None)
 
 
+def test_quoted_printable_loses_nothing_that_was_left_unescaped():
+    encoding = "Content-Transfer-Encoding: Quoted-Printable"
+    body = part("text/plain; charset=utf-8", "在庫 A-10=\r\n2= \r\n93 =E5=80=8B a=b", encoding)
+    assert read(body).text == "在庫 A-10293 個 a=b"
+    assert "在庫 A-10293 個" in read(part("message/rfc822", message(body))).text
+
+
 def test_an_undecodable_subject_is_unreadable_too():
     assert "subject" in read(plain("x"), subject=word("在庫".encode("cp932"))).unreadable
 
@@ -76,6 +83,8 @@ def test_an_undecodable_subject_is_unreadable_too():
          "A-1\n\n5"),
         ("<table><tr><td>A-1<br>B-2</td><td>5</td></tr></table>",
          "| A-1 / B-2 | 5 |\n| --- | --- |"),
+        ('<p style="opacity:0">no</p><p style="opacity:0.9">yes</p>', "yes"),
+        ('<div style="max-height:0px;overflow:hidden">no</div>yes', "yes"),
         ("<s>30</s>50", "~~30~~50"),
         ('<span style="text-decoration:line-through">30</span>50', "~~30~~50"),
         ("10<sup>3</sup>", "10^3^"),

@@ -25,7 +25,13 @@ def inspect(*paths: Path):
 @pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
 @pytest.mark.parametrize(
     "text",
-    [f"{ONE}\n{TWO}", f"\r\n{ONE}\r\n\r\n{TWO}\r\n", f"[{ONE},{TWO}]", f"[\n{ONE},\n{TWO}\n]"],
+    [
+        f"{ONE}\n{TWO}",
+        f"{ONE}\r{TWO}\r",
+        f"\r\n{ONE}\r\n\r\n{TWO}\r\n",
+        f"[{ONE},{TWO}]",
+        f"[\n{ONE},\n{TWO}\n]",
+    ],
 )
 def test_json_files_read_the_same_however_they_were_saved(tmp_path, name, text, encoding):
     (tmp_path / name).write_bytes(text.encode(encoding))

@@ -88,7 +88,9 @@ def _lines(stream: BufferedReader) -> Iterator[bytes]:
         lines = (line.encode() for line in iter(lambda: text.readline(MAX_JSON_FILE), ""))
     else:
         lines = (line for line in iter(lambda: stream.readline(MAX_JSON_FILE + 1), b""))
-    yield next(lines, b"").removeprefix(BOM_UTF8)
+    # In a file whose lines end in CR alone, the first "line" is all of it.
+    first = next(lines, b"").removeprefix(BOM_UTF8)
+    yield from first.replace(b"\r", b"\n").splitlines(True) if b"\n" not in first else [first]
     yield from lines
 
 

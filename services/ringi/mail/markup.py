@@ -13,6 +13,8 @@ _EMBEDDED = re.compile(r"""data:(image/[\w.+-]{1,30});base64,([\w+/=\s]*+)""", r
 _LOCAL_LINK = re.compile(r"""\shref=(?:"(?!http)[^"<>]*+"|'(?!http)[^'<>]*+')""", re.I)
 _STRUCK = re.compile(r"(<(?:span|font|p|div|td)\b(?=[^<>]*line-through)[^<>]*+>)([^<]++)", re.I)
 _HUGE_SPAN = re.compile(r"""\s(?:col|row)span\s*+=\s*+["']?0*+(?:[3-9]\d|\d{3})\d*+["']?""", re.I)
+_VANISHING = re.compile(r"""(?<=[\s;"'])(?:opacity|max-height)\s*+:\s*+0(?:px)?\s*+(?=[;"'!])""")
+_TAG_WITH_STYLE = re.compile(r"<(?=[^<>]*?style)[^<>]*+>")
 _STYLE = re.compile(r"<style\b[^<>]*+>(?:\s*+<!--)?([^<]*+)", re.I)
 _BRACES = re.compile(r"([^{}]*+)([{}]|\Z)")
 _HIDES = re.compile(r"(?<![\w-])(?:display\s*+:\s*+none|visibility\s*+:\s*+hidden)", re.I)
@@ -37,6 +39,8 @@ def render(html: str) -> str:
     html = _without_layout_tables(_HUGE_SPAN.sub("", _LOCAL_LINK.sub("", html)))
     if "line-through" in html:
         html = _STRUCK.sub(r"\1<s>\2</s>", html)
+    if "opacity" in html or "max-height" in html:
+        html = _TAG_WITH_STYLE.sub(lambda tag: _VANISHING.sub("display:none", tag[0]), html)
     options = ConversionOptions(
         extract_metadata=False,
         compact_tables=True,

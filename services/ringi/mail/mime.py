@@ -3,6 +3,7 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Sequence
+from contextlib import suppress
 
 from fast_mail_parser import ParseError, PyLazyMimePart
 
@@ -27,6 +28,7 @@ _TELLTALES = frozenset(("message-id", "mime-version", "content-type", "received"
 _EVERYDAY = frozenset(("from", "to", "subject", "date"))
 _FLOWED = re.compile(r"""format\s*+=\s*+["']?flowed""", re.I)
 _DELETE_SPACE = re.compile(r"""delsp\s*+=\s*+["']?yes""", re.I)
+_OTHER_FORMS = ("text/watch-html", "text/x-amp-html", "text/enriched", "text/rtf")
 _SIGNATURES = ("pkcs7-signature", "pgp-signature", "/applefile")
 
 
@@ -153,7 +155,7 @@ def _alternatives(contents: Contents, forms: list[PyLazyMimePart]) -> str:
             others += [_walk(contents, child) for child in form.children[1:]]
         elif form.content_type == "text/plain" and not plain.strip():
             plain = _walk(contents, form)
-        else:
+        elif not (form.content_type in _OTHER_FORMS and (plain or html)):
             others.append(_walk(contents, form))
     undecoded, contents.unreadable = contents.unreadable, before
     text = contents.choose(plain, html) if html else plain
@@ -181,7 +183,7 @@ def _leaf(contents: Contents, part: PyLazyMimePart) -> str:
             return ""
     if part.content_type.endswith(_SIGNATURES):
         return ""
-    name, _ = decode_words(part.filename)
+    name = _file_name(part)
     declared = header_of(part, "content-type") or part.content_type
     try:
         data = content_of(part)
@@ -192,6 +194,19 @@ def _leaf(contents: Contents, part: PyLazyMimePart) -> str:
     else:
         contents.attach(name, declared, data)
     return ""
+
+
+def _file_name(part: PyLazyMimePart) -> str:
+    name = part.filename
+    if "\ufffd" in name:
+        # The parser decodes each piece of a long name alone, though a character may span two.
+        from email.message import Message
+
+        message = Message()
+        message["Content-Disposition"] = header_of(part, "content-disposition")[:4000]
+        with suppress(ValueError, TypeError):
+            name = (message.get_filename() or name).encode().decode()
+    return decode_words(name)[0]
 
 
 def _signed(contents: Contents, data: bytes) -> str:

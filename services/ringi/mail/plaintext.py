@@ -6,6 +6,7 @@ from ringi.mail.headers import INVISIBLE
 from ringi.mail.limits import MAX_TEXT, Unreadable
 
 _UNUSUAL = re.compile(f"[\x0b\x0c\x85\u2028\u2029\xa0{INVISIBLE}]")
+_COLOUR = re.compile(r"\x1b\[[\d;]*+m")
 _ORDINARY = b"\t\n" + bytes(range(32, 127))
 _MEANT = {**dict.fromkeys("\x0b\x0c\x85\u2028\u2029", "\n"), "\xa0": " "}
 
@@ -22,7 +23,10 @@ def tidy(text: str) -> str:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if not text.isascii() or text.encode().translate(None, _ORDINARY):
+        text = _COLOUR.sub("", text) if "\x1b" in text else text
         text = _UNUSUAL.sub(lambda found: _MEANT.get(found[0], ""), text)
+    if " \n" in text:
+        text = "\n".join(line.rstrip(" ") for line in text.split("\n"))
     return text.rstrip().lstrip("\n")
 
 

@@ -1,5 +1,6 @@
 """The parser's tree of parts, with what it handles badly kept away from it."""
 
+import binascii
 import re
 from itertools import islice
 
@@ -19,8 +20,11 @@ from ringi.mail.limits import (
 
 # It opens attached messages by itself, copying each, 256 deep, and fails the whole email if one is
 # damaged. Under another name it leaves them to us.
-_ATTACHED = re.compile(rb"(\n(?i:content-type:\s{0,9}message/))(?i:rfc822)")
-_CLOSED = b"x-unopened-rfc822"
+_ATTACHED = re.compile(rb"(\n(?i:content-type:\s{0,9}message/))((?i:rfc822))")
+_CLOSED = b"x-left-to-ringi-"
+# It silently drops every byte of quoted-printable that should have been escaped and was not.
+_QUOTED = re.compile(rb"(\n(?i:content-transfer-encoding:)\s{0,9})((?i:quoted-printable))")
+_PADDED_BREAK = re.compile(rb"=[ \t]++(?=\r?\n)")
 # It ends a part at any line that starts with the boundary, such as an inner part's `boundary_alt`.
 _BOUNDARY = re.compile(
     rb"""boundary(?:\*0)?\s{0,9}=\s{0,9}(?:"([^"\r\n]{1,200})"|([^\s;"]{1,200}))"""
@@ -42,9 +46,16 @@ def parse_tree(raw: bytes) -> PyLazyMimePart:
         raw = _pad(raw, prefixes[:MAX_DEPTH])
     _check_heads(raw, names)
     if b"message/rfc822" in lower:
-        raw = _ATTACHED.sub(rb"\1" + _CLOSED, raw, count=MAX_PARTS + 1)
-        check_structure(raw.count(_CLOSED), 0)
+        raw = _rename(_ATTACHED, raw)
+    if b"quoted-printable" in lower:
+        raw = _rename(_QUOTED, raw)
     return parse_email_tree(raw, mode="lazy")
+
+
+def _rename(header: re.Pattern[bytes], raw: bytes) -> bytes:
+    raw, count = header.subn(rb"\1%b\2" % _CLOSED, raw, count=MAX_PARTS + 1)
+    check_structure(count, 0)
+    return raw
 
 
 def end_of_head(raw: bytes, start: int = 0) -> int:
@@ -77,12 +88,15 @@ def content_of(part: PyLazyMimePart) -> bytes:
     if "uue" in encoding:
         raise Unreadable("is uuencoded")
     try:
-        return (part.content or b"").replace(_CLOSED, b"rfc822").replace(_PADDING, b"")
+        data = (part.content or b"").replace(_CLOSED, b"").replace(_PADDING, b"")
     except ParseError:
         raise Unreadable(f"is damaged: it is not valid {one_line(encoding, 40)}") from None
+    if encoding.startswith("quoted-printable"):
+        return binascii.a2b_qp(_PADDED_BREAK.sub(b"=", data))
+    return data
 
 
 def header_of(part: PyLazyMimePart, name: str) -> str:
     """The parser's header names are case-sensitive, and email's are not."""
     value = next((values[0] for key, values in part.headers.items() if key.lower() == name), "")
-    return value.replace(_CLOSED.decode(), "rfc822")
+    return value.replace(_CLOSED.decode(), "")
