@@ -54,6 +54,10 @@ class Keys:
     def signer(self, name: str) -> Signer:
         return self._signers.get(name) or Signer()
 
+    def secrets_of(self, name: str) -> list[bytes]:
+        """The one that signs comes first. Empty if there is no such key."""
+        return self._secrets.get(name, [])
+
     def sign(self, decision: Decision, name: str | None = None) -> Record:
         """The record for a decision, under the named key or else the first."""
         name = name or self.names[0]

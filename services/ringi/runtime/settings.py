@@ -76,6 +76,17 @@ class Settings(BaseSettings):
     decision_key_rules: dict[str, dict[str, Any]] = {}
     """JSON from key name to any of `roles`, `person` and `trusted`."""
 
+    inbox_url: Annotated[str, Field(pattern=r"^https?://[^/?#\s]+/?$")] | None = None
+    """Where people reach the inbox, with no path: `https://approvals.example.com`."""
+    inbox_proxy_secret: Annotated[SecretStr, Field(min_length=16)] | None = None
+    """A single-sign-on proxy proves itself by sending this in `X-Ringi-Proxy-Secret`."""
+    inbox_proxy_user_header: str | None = None
+    """The header in which that proxy names the person, such as `X-Forwarded-Email`."""
+    inbox_proxy_roles_header: str | None = None
+    """The header in which it lists their roles, with commas. Without it they have none."""
+    inbox_proxy_key: str | None = None
+    """The decision key that signs for people who come through it. By default, the first."""
+
     model: str | None = None
     """Overrides the agent's model."""
     model_base_url: str | None = None
