@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from ringi.core.email import Email as Email
     from ringi.errors import NotPerformed as NotPerformed
     from ringi.errors import RingiError as RingiError
+    from ringi.mcp_server import McpServer as McpServer
+    from ringi.mcp_server import McpTool as McpTool
     from ringi.tools import Approval as Approval
     from ringi.tools import Call as Call
     from ringi.tools import Tool as Tool
@@ -20,6 +22,8 @@ _HOMES = {
     "Approval": "ringi.tools",
     "Call": "ringi.tools",
     "Email": "ringi.core.email",
+    "McpServer": "ringi.mcp_server",
+    "McpTool": "ringi.mcp_server",
     "NotPerformed": "ringi.errors",
     "RingiError": "ringi.errors",
     "Tool": "ringi.tools",

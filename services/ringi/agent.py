@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -12,6 +12,8 @@ from typing import Any
 
 from ringi.core.turns import HAND_OFF
 from ringi.errors import RingiError
+from ringi.mcp_server import McpServer, McpTool
+from ringi.on_demand import MOST_SHOWN, SEARCH, USE
 from ringi.tools import Function, Tool
 
 
@@ -23,8 +25,8 @@ class Agent:
     model: str
     """`provider:name`. RINGI_MODEL overrides it."""
     instructions: str
-    tools: Sequence[Tool] = ()
-    """The allow-list."""
+    tools: Sequence[Tool | McpServer] = ()
+    """The allow-list. Past 18, the first 16 are shown and the model searches for the rest."""
     output: Any = None
     """A Pydantic type for facts that the model returns beside its draft."""
     max_steps: int = 8
@@ -49,13 +51,29 @@ class Agent:
         if problem := self._mistake():
             raise RingiError(f"The agent {self.name!r} {problem}")
 
+    @property
+    def servers(self) -> list[McpServer]:
+        return [item for item in self.tools if isinstance(item, McpServer)]
+
+    @property
+    def allowed(self) -> list[tuple[str, Tool | McpTool]]:
+        """Every tool and its name, MCP ones included, in the order listed."""
+        found: list[tuple[str, Tool | McpTool]] = []
+        for item in self.tools:
+            found += item.allowed.items() if isinstance(item, McpServer) else [(item.name, item)]
+        return found
+
     def _mistake(self) -> str | None:
         for item in self.tools:
-            if not isinstance(item, Tool):
+            if not isinstance(item, Tool | McpServer):
                 return f"lists {item!r}, which is not a tool. Put @tool above the function."
-        for name, count in Counter([HAND_OFF, *(item.name for item in self.tools)]).items():
-            if count > 1:
-                return f"would have two tools called {name!r}. Rename one with @tool(name=...)."
+        names = [name for name, _ in self.allowed]
+        names += [HAND_OFF, SEARCH.name, USE.name] if len(names) > MOST_SHOWN else [HAND_OFF]
+        if name := _repeated(names):
+            ways = ", McpTool(..., name=...) or McpServer(prefix=...)" if self.servers else ""
+            return f"would have two tools called {name!r}. Rename one with @tool(name=...){ways}."
+        if name := _repeated(server.name for server in self.servers):
+            return f"has two MCP servers called {name!r}. Rename one."
         if not isinstance(self.max_time, timedelta):
             return f"has max_time={self.max_time!r}, which must be a timedelta."
         bounds = {
@@ -72,7 +90,12 @@ class Agent:
         return None
 
 
+def _repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
+
+
 STOCK_DESK = "ringi.examples.stock_desk:agent"
+WEATHER = "ringi.examples.weather:agent"
 
 
 def load_agent(target: str) -> Agent:

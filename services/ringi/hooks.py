@@ -33,7 +33,8 @@ class Hook:
                 )
 
     async def __call__(self, values: Mapping[str, Any], timeout: float) -> Any:
-        given = values if self.takes_all else {name: values[name] for name in self.names}
+        # An optional argument of an MCP tool may be absent, and the function's default then counts.
+        given = values if self.takes_all else {n: values[n] for n in self.names if n in values}
         async with asyncio.timeout(timeout):
             if self.is_async:
                 return await self.function(**given)

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal, TypedDict, Unpack, get_type_hints, overload
@@ -15,6 +15,8 @@ from ringi.core.email import Email
 from ringi.core.steps import Result
 from ringi.errors import RingiError
 from ringi.hooks import Hook
+
+MAX_NAME = 64
 
 Function = Callable[..., Any]
 ToolRecord = Result
@@ -102,8 +104,12 @@ class Tool:
 
     def __post_init__(self) -> None:
         names = list(self.arguments.schema.get("properties", ()))
-        if problem := self._mistake(names):
-            raise RingiError(f"The tool {self.name!r} {problem}")
+        check_options(self.name, {key: getattr(self, key) for key in Options.__annotations__})
+        if self.subject and self.subject not in names:
+            raise RingiError(
+                f"The tool {self.name!r} has subject={self.subject!r}, "
+                f"but its arguments are: {', '.join(names)}."
+            )
         policy = self.policy
         functions = {
             "when": policy and policy.when,
@@ -134,24 +140,33 @@ class Tool:
     def spec(self) -> ToolSpec:
         return ToolSpec(self.name, self.description, self.arguments.schema)
 
-    def _mistake(self, names: list[str]) -> str | None:
-        gated = self.approval not in (None, "never")
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
-            return "needs a name of up to 64 ASCII letters, digits, _ or -. Pass name=."
-        if self.effect not in ("read", "write"):
-            return f"has effect={self.effect!r}. Use 'read' or 'write'."
-        if gated and self.approval != "always" and not isinstance(self.approval, Approval):
-            return f"has approval={self.approval!r}. Use 'always', 'never' or Approval(...)."
-        if self.effect == "read" and (gated or self.recheck or self.reconcile):
-            return "is a read, and only a write has approval, recheck or reconcile."
-        if self.timeout <= 0 or self.retries < 0 or self.concurrency < 1:
-            return "needs a timeout above 0, retries of 0 or more and a concurrency of 1 or more."
-        if self.subject and self.subject not in names:
-            return f"has subject={self.subject!r}, but its arguments are: {', '.join(names)}."
-        for role in ("limit", "recheck", "reconcile"):
-            if (function := getattr(self, role)) is not None and not callable(function):
-                return f"has {role}={function!r}, which must be a function."
-        return None
+
+def check_options(name: str, options: Mapping[str, Any]) -> None:
+    """Raise on any mistake that shows without knowing the tool's arguments."""
+    if problem := _mistake(name, options):
+        raise RingiError(f"The tool {name!r} {problem}")
+
+
+def _mistake(name: str, options: Mapping[str, Any]) -> str | None:
+    get = options.get
+    effect, approval = get("effect", "write"), get("approval")
+    gated = approval not in (None, "never")
+    if unknown := options.keys() - Options.__annotations__.keys():
+        return f"has no option {min(unknown)!r}. There are: {', '.join(Options.__annotations__)}."
+    if not re.fullmatch(rf"[A-Za-z0-9_-]{{1,{MAX_NAME}}}", name):
+        return f"needs a name of up to {MAX_NAME} ASCII letters, digits, _ or -. Pass name=."
+    if effect not in ("read", "write"):
+        return f"has effect={effect!r}. Use 'read' or 'write'."
+    if gated and approval != "always" and not isinstance(approval, Approval):
+        return f"has approval={approval!r}. Use 'always', 'never' or Approval(...)."
+    if effect == "read" and (gated or get("recheck") or get("reconcile")):
+        return "is a read, and only a write has approval, recheck or reconcile."
+    if get("timeout", 1) <= 0 or get("retries", 0) < 0 or get("concurrency", 1) < 1:
+        return "needs a timeout above 0, retries of 0 or more and a concurrency of 1 or more."
+    for role in ("limit", "recheck", "reconcile"):
+        if (function := get(role)) is not None and not callable(function):
+            return f"has {role}={function!r}, which must be a function."
+    return None
 
 
 _ALWAYS = Approval()
@@ -167,6 +182,7 @@ def tool(
     """Make a function a tool. With no options it is a write that needs approval."""
 
     def declare(function: Function) -> Tool:
+        check_options(options.get("name", function.__name__), options)
         doc = docstring_parser.parse(inspect.getdoc(function) or "")
         docs = {p.arg_name: p.description for p in doc.params if p.description}
         takes_call = [name for name, hint in get_type_hints(function).items() if hint is Call]

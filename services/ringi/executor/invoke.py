@@ -1,13 +1,16 @@
 """Calling a tool, with its timeout and retries, and saying honestly what came of it."""
 
 import asyncio
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from pydantic_core import to_json
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from ringi.core.base import clip
+from ringi.core.conversation import Media
 from ringi.core.steps import Result, ResultStatus
 from ringi.errors import NotPerformed
 from ringi.executor.checks import Allowed
@@ -19,6 +22,25 @@ from ringi.runtime.store import clock
 MAX_RESULT = 50_000
 """Characters. The model is told when a result was cut."""
 MAX_BACK_OFF = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Illustrated:
+    """A tool's result, with pictures for the model."""
+
+    value: Any
+    media: tuple[Media, ...]
+
+
+class ServerDown(NotPerformed):
+    """The call provably never reached its server."""
+
+
+class InputRequired(NotPerformed):
+    """The server will not go on until a person has answered its question."""
+
+
+_CAUSES = {ServerDown: "server_down", InputRequired: "input_required"}
 
 
 class Invocation:
@@ -43,7 +65,7 @@ class Invocation:
             reraise=True,
         )
         try:
-            return self._result("succeeded", storable(await retrying(self._attempt)))
+            return self._success(await retrying(self._attempt))
         except Exception as error:
             cause, problem = self._explain(error)
         if self._in_doubt:
@@ -84,10 +106,17 @@ class Invocation:
 
     def _explain(self, error: Exception) -> tuple[str, str]:
         if isinstance(error, NotPerformed):
-            return "not_performed", printable(error) or "Nothing was done."
+            return _CAUSES.get(type(error), "not_performed"), printable(
+                error
+            ) or "Nothing was done."
         if isinstance(error, asyncio.TimeoutError):
             return "timeout", f"It did not answer within {self._tool.timeout:g} seconds."
         return "error", describe(error)
+
+    def _success(self, value: Any) -> Result:
+        if isinstance(value, Illustrated):
+            return replace(self._result("succeeded", storable(value.value)), media=value.media)
+        return self._result("succeeded", storable(value))
 
     def _result(self, status: ResultStatus, result: Any, cause: str | None = None) -> Result:
         now, allowed = clock(), self._allowed

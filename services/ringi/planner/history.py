@@ -17,12 +17,13 @@ from ringi.core.conversation import (
 from ringi.core.run import Run
 from ringi.core.steps import Note, Result, Turn
 from ringi.mail import present
+from ringi.mail.media import MAX_MEDIA_BYTES, MAX_PICTURES
 
 
 def messages_of(run: Run, media: tuple[Media, ...]) -> list[Message]:
     messages: list[Message] = [UserMessage(run.received.thread + present(run.email), media)]
     results = {result.call_id: result for result in run.results}
-    turn = 0
+    turn, shown = 0, list(media)
     for step in run.steps:
         if type(step) is Note:
             messages.append(UserMessage(step.text))
@@ -31,12 +32,16 @@ def messages_of(run: Run, media: tuple[Media, ...]) -> list[Message]:
             if not step.discarded:
                 messages.append(ModelMessage(step.content))
             if step.calls:
-                answers = (_told(results[f"{turn}.{i}"], c.ref) for i, c in enumerate(step.calls))
+                answers = [
+                    _told(results[f"{turn}.{position}"], call.ref, shown)
+                    for position, call in enumerate(step.calls)
+                ]
                 messages.append(ToolResults(tuple(answers)))
     return messages
 
 
-def _told(result: Result, ref: str) -> ToolResult:
+def _told(result: Result, ref: str, shown: list[Media]) -> ToolResult:
+    """`shown` is the media of the conversation so far, and is added to."""
     notes = []
     if result.repeats:
         notes.append("You already asked for this. Nothing ran again; this is the recorded result.")
@@ -46,4 +51,12 @@ def _told(result: Result, ref: str) -> ToolResult:
     if notes:
         told = {"note": " ".join(notes), "arguments": result.arguments, "result": told}
     text = told if isinstance(told, str) and told else msgspec.json.encode(told).decode()
-    return ToolResult(ref, text, result.status != "succeeded", result.media)
+    # A request past a provider's limits would be refused, on this turn and on every later one.
+    if (media := result.media) and not _fits([*shown, *media]):
+        text, media = f"{text}\n[Its pictures are left out: you have been shown too many.]", ()
+    shown += media
+    return ToolResult(ref, text, result.status != "succeeded", media)
+
+
+def _fits(media: list[Media]) -> bool:
+    return len(media) <= MAX_PICTURES and sum(len(item.data) for item in media) <= MAX_MEDIA_BYTES

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from ringi.agent import Agent
 from ringi.core.conversation import Prompt, ToolSpec
 from ringi.core.turns import HAND_OFF
+from ringi.on_demand import offered
 from ringi.planner.answer import answer_schema
+from ringi.planner.providers import has_tool_search
 
 _HAND_OFF = ToolSpec(
     HAND_OFF,
@@ -33,7 +35,7 @@ def build_prompt(agent: Agent, model: str, tools: Sequence[ToolSpec]) -> Prompt:
     return Prompt(
         model=model,
         system=f"{agent.instructions.strip()}\n\n{rules}",
-        tools=(*tools, _HAND_OFF),
+        tools=(*offered(tools, provider_searches=has_tool_search(model)), _HAND_OFF),
         output=output,
         parallel_calls=agent.parallel_calls,
     )

@@ -10,12 +10,13 @@ from ringi.core.conversation import ModelError, Prompt, Reply
 from ringi.core.events import Event, Halted, ModelFailed, TurnTaken
 from ringi.core.run import Halt, Run, Service
 from ringi.core.steps import Turn
+from ringi.on_demand import unwrapped
 from ringi.planner.answer import Reviewer
 from ringi.planner.history import messages_of
 from ringi.planner.intake import Intake
 from ringi.planner.pacing import Pacing
 from ringi.planner.prices import Prices
-from ringi.planner.prompt import build_prompt
+from ringi.planner.prompts import Prompts
 from ringi.planner.providers import Provider, connect
 from ringi.runtime import metrics
 from ringi.runtime.backend import Backend
@@ -30,20 +31,30 @@ class Planner:
     name: Service = "planner"
     routes: Sequence[BaseRoute] = ()
 
-    def __init__(self, agent: Agent, backend: Backend, model: str, prompt: str) -> None:
+    def __init__(self, agent: Agent, backend: Backend, model: str) -> None:
         self.step_timeout = backend.settings.model_timeout_seconds + 120
         self._agent = agent
         self._backend = backend
-        self._prompt = prompt
+        self.prompts = Prompts(agent, model, backend.store)
         self._model = model
         self.provider = provider_for(model, backend.settings)
         self._pacing = Pacing(backend)
         self._prices = Prices(backend.settings.prices)
         self._reviewer = Reviewer(agent)
+        metrics.expect_model(model)
+
+    @property
+    def problem(self) -> str | None:
+        return self.prompts.problem
 
     def subscriptions(self, worker: Worker) -> Sequence[Subscription]:
-        intake = Intake(self._agent, self._backend, worker, self._prompt)
-        return [Subscription(self._backend.settings, "emails", intake.handle, intake.room)]
+        intake = Intake(self._agent, self._backend, worker, self.prompts)
+
+        async def room() -> int:
+            await self.prompts.wait_until_current()
+            return await intake.room()
+
+        return [Subscription(self._backend.settings, "emails", intake.handle, room)]
 
     async def step(self, lease: Lease) -> Sequence[Event]:
         run = lease.run
@@ -66,6 +77,9 @@ class Planner:
         now = clock()
         await self._pacing.succeeded(started)
 
+        calls = reply.calls if reply.stop == "calls" else ()
+        if any(spec.deferred for spec in prompt.tools):
+            calls = tuple(map(unwrapped, calls))
         turn = Turn(
             at=now,
             seconds=round(now - started, 3),
@@ -73,7 +87,7 @@ class Planner:
             stop=reply.stop,
             content=reply.content,
             text=reply.text,
-            calls=reply.calls if reply.stop == "calls" else (),
+            calls=calls,
             usage=reply.usage,
             cost=self._prices.cost(model, reply.usage),
             detail=reply.detail,
@@ -91,7 +105,8 @@ class Planner:
         return await self.provider.complete(prompt, messages_of(run, media), max_tokens)
 
     async def _trouble(self, error: ModelError, started: float) -> Event:
-        metrics.MODEL_ERRORS.labels(error.trouble).inc()
+        timed_out = clock() - started >= self._backend.settings.model_timeout_seconds - 0.01
+        metrics.count_model_error(error.trouble, timed_out=timed_out)
         if error.trouble in ("busy", "blocked"):
             return await self._pacing.failed(error, started)
         log.warning("a model call failed", trouble=error.trouble, cause=str(error))
@@ -114,10 +129,9 @@ def provider_for(model: str, settings: Settings) -> Provider:
 
 @asynccontextmanager
 async def open_planner(agent: Agent, backend: Backend) -> AsyncIterator[Planner]:
-    model = backend.settings.model or agent.model
-    prompt = build_prompt(agent, model, [tool.spec for tool in agent.tools])
-    planner = Planner(agent, backend, model, await backend.store.save_prompt(prompt))
+    planner = Planner(agent, backend, backend.settings.model or agent.model)
     try:
+        await planner.prompts.refresh()
         yield planner
     finally:
         await planner.provider.aclose()

@@ -1,0 +1,87 @@
+"""From a server's list of tools to the ones that the agent allows."""
+
+import json
+from collections.abc import Callable
+from difflib import get_close_matches
+from typing import NamedTuple
+
+import mcp_types as mcp
+from mcp import Client
+
+from ringi.core.base import clip
+from ringi.core.identity import digest
+from ringi.errors import RingiError
+from ringi.executor.schema_arguments import SchemaArguments
+from ringi.hooks import printable
+from ringi.mcp_server import McpServer
+from ringi.runtime.logs import log
+from ringi.tools import Function, Tool
+
+MAX_PAGES = 1000
+MAX_DEFINITION = 100_000
+"""Characters of JSON, for one tool."""
+
+CALL = "ringi/call"
+"""The keyword that carries the `Call` beside a tool's arguments."""
+
+_MEANING = {"name", "description", "input_schema", "output_schema", "annotations"}
+
+
+class Listing(NamedTuple):
+    tools: dict[str, Tool]
+    unusable: dict[str, str]
+    """Why each of the other allowed tools cannot be called."""
+
+
+async def fetch(client: Client) -> dict[str, mcp.Tool]:
+    found: dict[str, mcp.Tool] = {}
+    cursor = None
+    for _ in range(MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        found |= {tool.name: tool for tool in page.tools}
+        if (cursor := page.next_cursor) is None:
+            return found
+    raise RingiError(f"Its list of tools had not ended after {MAX_PAGES} pages.")
+
+
+def choose(
+    server: McpServer,
+    found: dict[str, mcp.Tool],
+    known: dict[str, Tool],
+    caller: Callable[[str, str], Function],
+) -> Listing:
+    """`caller` makes the function for a name and a definition. Unchanged tools are kept."""
+    listing = Listing({}, {})
+    for name, allowed in server.allowed.items():
+        if not (described := found.get(allowed.remote)):
+            near = get_close_matches(allowed.remote, found, n=3) or list(found)
+            others = clip(", ".join(near) or "none", 300)
+            listing.unusable[name] = printable(f"The server does not offer it. It has: {others}.")
+            continue
+        text = json.dumps(described.model_dump(mode="json", include=_MEANING), sort_keys=True)
+        definition = digest(server.name, text, size=16)
+        if name in known and known[name].definition == definition:
+            listing.tools[name] = known[name]
+            continue
+        try:
+            if len(text) > MAX_DEFINITION:
+                raise RingiError(f"Its definition is over {MAX_DEFINITION} characters long.")
+            listing.tools[name] = allowed.as_tool(
+                name,
+                described.description or described.title or "",
+                SchemaArguments(described.input_schema),
+                caller(name, definition),
+                call_parameter=CALL,
+                definition=definition,
+            )
+        except (RingiError, RecursionError) as error:
+            listing.unusable[name] = printable(error)
+    return listing
+
+
+def log_changes(server: str, old: Listing, new: Listing) -> None:
+    for name, cause in new.unusable.items() - old.unusable.items():
+        log.error("an allowed tool cannot be used", server=server, tool=name, cause=cause)
+    for name in new.tools.keys() & old.tools.keys():
+        if new.tools[name] is not old.tools[name]:
+            log.warning("a tool was redefined", server=server, tool=name)

@@ -1,0 +1,80 @@
+"""An agent's tools as they are now: its functions, and what its MCP servers last described."""
+
+import asyncio
+import time
+from collections import ChainMap
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from ringi.agent import Agent
+from ringi.runtime.catalogue import Catalogue
+from ringi.runtime.logs import log, where
+from ringi.runtime.store import Store
+from ringi.tools import Tool
+
+if TYPE_CHECKING:
+    from ringi.executor.mcp.link import Link
+
+REPUBLISH_SECONDS = 20
+
+
+class Toolbox:
+    def __init__(self, agent: Agent, links: Iterable["Link"] = ()) -> None:
+        self._functions = {item.name: item for item in agent.tools if isinstance(item, Tool)}
+        self._links = list(links)
+        self._link_of = {name: link for link in self._links for name in link.server.allowed}
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        if not self._links:
+            return self._functions
+        return ChainMap(self._functions, *(k.listing.tools for k in self._links if k.listing))
+
+    @property
+    def problem(self) -> str | None:
+        down = [f"MCP server {k.server.name}: {k.problem}" for k in self._links if k.problem]
+        return "\n".join(down) or None
+
+    def is_down(self, name: str) -> bool:
+        return name in self._link_of and self._link_of[name].problem is not None
+
+    async def refresh(self, name: str) -> None:
+        """Ask a tool's server what it is now. A redeployed one gives no other sign."""
+        link = self._link_of.get(name)
+        if link and not link.problem:
+            await link.look()
+
+
+@asynccontextmanager
+async def open_toolbox(agent: Agent, store: Store) -> AsyncIterator[Toolbox]:
+    """It does not wait for the servers: one that is down holds only the calls that need it."""
+    if not agent.servers:
+        yield Toolbox(agent)
+        return
+    from ringi.executor.mcp.link import Link
+
+    links = [Link(server) for server in agent.servers]
+    jobs = [job for link in links for job in (link.keep_connected(), _publish(link, store))]
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        yield Toolbox(agent, links)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+
+async def _publish(link: "Link", store: Store) -> None:
+    """On every change, and again now and then: another replica may have seen an older server."""
+    catalogue, published, at = Catalogue(store, link.server), None, 0.0
+    while True:
+        await link.listed.wait()
+        link.listed.clear()
+        listing, now = link.listing, time.monotonic()
+        if listing and (listing is not published or now > at + REPUBLISH_SECONDS):
+            try:
+                await catalogue.publish([tool.spec for tool in listing.tools.values()])
+                published, at = listing, now
+            except Exception as error:
+                log.warning("a server's tools were not published", **where(error))

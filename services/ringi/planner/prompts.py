@@ -1,0 +1,48 @@
+"""Which prompt new runs start with. It changes when an MCP server's tools do."""
+
+import asyncio
+
+from ringi.agent import Agent
+from ringi.core.conversation import ToolSpec
+from ringi.planner.prompt import build_prompt
+from ringi.runtime.catalogue import Catalogue
+from ringi.runtime.store import Store
+from ringi.tools import Tool
+
+
+class Prompts:
+    def __init__(self, agent: Agent, model: str, store: Store) -> None:
+        self.current = ""
+        """The hash of the prompt. Empty until every server has been described."""
+        self.problem: str | None = None
+        self._agent = agent
+        self._model = model
+        self._store = store
+        self._catalogues = [Catalogue(store, server) for server in agent.servers]
+        self._built_from: list[str | None] | None = None
+
+    async def refresh(self) -> None:
+        latest = [await catalogue.latest() for catalogue in self._catalogues]
+        if latest == self._built_from:
+            return
+        served: dict[str, list[ToolSpec]] = {}
+        for catalogue, name in zip(self._catalogues, latest, strict=True):
+            if not name:
+                # Starting without them would have the model tell customers what it cannot do.
+                server = catalogue.server.name
+                self.problem = f"No executor has yet listed the tools of the MCP server {server}."
+                return
+            served[catalogue.server.name] = await catalogue.read(name)
+        specs = [
+            spec
+            for item in self._agent.tools
+            for spec in ([item.spec] if isinstance(item, Tool) else served[item.name])
+        ]
+        self.current = await self._store.save_prompt(build_prompt(self._agent, self._model, specs))
+        self._built_from, self.problem = latest, None
+
+    async def wait_until_current(self) -> None:
+        await self.refresh()
+        while self.problem:
+            await asyncio.sleep(0.1)
+            await self.refresh()
