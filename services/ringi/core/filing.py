@@ -19,6 +19,8 @@ Listing = tuple[str, str, float]
 
 MAX_REFERENCES = 20
 NANO = 10**9
+HEAVY = 2**16
+"""Bytes. An active run with a larger email is listed by its size, for intake to add up."""
 
 
 class AuditRecord(Value, frozen=True):
@@ -32,6 +34,10 @@ def listings(run: Run) -> set[Listing]:
     """The indexes that change as the run moves."""
     started = run.received.at
     listed = {(f"state:{run.state}", run.id, started)}
+    seen = [a for a in run.email.attachments if not a.unseen]
+    size = len(run.email.text) + sum(a.size if a.text is None else len(a.text) for a in seen)
+    if size > HEAVY and run.state == "active":
+        listed.add(("heavy", run.id, size))
     for call in run.calls:
         if call.undecided and call.approval_id:
             listed.add(("approvals", call.approval_id, call.requested_at))

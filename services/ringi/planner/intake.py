@@ -17,12 +17,15 @@ from ringi.core.events import Halted
 from ringi.core.identity import correspondent_of, run_id_for
 from ringi.core.run import FORMAT, Halt, Limits, Run
 from ringi.core.steps import Received
+from ringi.errors import RingiError
 from ringi.mail import NotAnEmail, check_event_type, read_email
+from ringi.planner.prompts import Prompts
 from ringi.planner.threads import join_thread
 from ringi.runtime import metrics
 from ringi.runtime.backend import Backend
 from ringi.runtime.dead_letters import dead_letter, header, place_of, time_of
-from ringi.runtime.listing import count
+from ringi.runtime.listing import count, members
+from ringi.runtime.logs import log, where
 from ringi.runtime.settings import DAY
 from ringi.runtime.store import Stored, clock
 from ringi.runtime.subscription import BATCH
@@ -30,18 +33,21 @@ from ringi.runtime.worker import Worker
 
 LARGE = 2**17
 """Bytes. A larger email is parsed in a thread, so that leases and heartbeats keep going."""
+BYTES_PER_RUN = 2**17
+"""Large emails in progress may add up to `max_active_runs` times this: 250 MiB by default."""
+BYTES_PER_LOOK = 2**23
 
 _TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Intake:
-    def __init__(self, agent: Agent, backend: Backend, worker: Worker, prompt: str) -> None:
+    def __init__(self, agent: Agent, backend: Backend, worker: Worker, prompts: Prompts) -> None:
         self._agent = agent
         self._backend = backend
         self._settings = backend.settings
         self._worker = worker
-        self._prompt = prompt
-        self._credit = 0
+        self._prompts = prompts
+        self._credit = self._byte_credit = 0
         self._limits = Limits(
             steps=agent.max_steps,
             cost_usd=Decimal(str(agent.max_cost_usd)),
@@ -58,17 +64,29 @@ class Intake:
             pauses = await self._backend.controls.pauses()
             provider = pauses.get("provider")
             if "intake" not in pauses and not (provider and provider.until > clock()):
-                if self._credit <= 0:
-                    active = await count(self._backend.store, "state:active")
-                    self._credit = min(self._settings.max_active_runs - active, BATCH)
-                if self._credit > 0:
-                    return min(self._credit, await self._worker.room())
+                await self._renew_credit()
+                if self._credit > 0 and self._byte_credit > 0:
+                    room = min(self._credit, await self._worker.room())
+                    if not provider or provider.trouble != "blocked":
+                        return room
+                    # Until a call succeeds, an email is taken only to find out whether one would.
+                    await asyncio.sleep(0.5)
+                    return 1
             await asyncio.sleep(wait)
             wait = min(wait * 2, 0.5)
 
+    async def _renew_credit(self) -> None:
+        """Look at the fleet only once what the last look allowed has been used."""
+        store, most = self._backend.store, self._settings.max_active_runs
+        if self._credit <= 0:
+            self._credit = min(most - await count(store, "state:active"), BATCH)
+        if self._byte_credit <= 0:
+            held = sum(size for size, _ in await members(store, ["heavy"], most))
+            self._byte_credit = min(most * BYTES_PER_RUN - int(held), BYTES_PER_LOOK)
+
     async def handle(self, records: Sequence[ConsumerRecord]) -> None:
         self._credit -= len(records)
-        metrics.INTAKE_AGE.set(max(0, clock() - min(map(time_of, records))))
+        self._byte_credit -= sum(len(record.value or b"") for record in records)
         queues: dict[object, list[tuple[ConsumerRecord, Email]]] = defaultdict(list)
         for record in records:
             if email := await self._read(record):
@@ -90,13 +108,26 @@ class Intake:
             return read() if len(record.value) < LARGE else await asyncio.to_thread(read)
         except NotAnEmail as error:
             await reject("unreadable", str(error))
-            return None
+        except Exception as error:
+            await self._give_up_on(record, error)
+        return None
 
     async def _admit_in_order(self, queue: list[tuple[ConsumerRecord, Email]]) -> None:
         # One correspondent's emails depend on each other, through their thread and rate limit.
         for record, email in sorted(queue, key=lambda item: item[0].timestamp):
-            if not await self._admit(record, email):
-                metrics.DUPLICATES.inc()
+            try:
+                if not await self._admit(record, email):
+                    metrics.DUPLICATES.inc()
+            except RingiError:
+                raise  # Redis is at fault, not the record, which will be read again.
+            except Exception as error:
+                await self._give_up_on(record, error)
+
+    async def _give_up_on(self, record: ConsumerRecord, error: Exception) -> None:
+        """It would fail again on every try, and hold up every email behind it."""
+        log.error("an email could not be taken in", **where(error))
+        cause = f"Ringi failed on it with {type(error).__name__}. Please report this as a bug."
+        await dead_letter(self._backend, self._agent.name, record, "unreadable", cause)
 
     async def _admit(self, record: ConsumerRecord, email: Email) -> bool:
         place = header(record, "ce_id") or place_of(record)
@@ -119,7 +150,7 @@ class Intake:
             format=FORMAT,
             id=run_id,
             agent=self._agent.name,
-            prompt=self._prompt,
+            prompt=self._prompts.current,
             limits=self._limits,
             ends_by=now + self._limits.time,
             steps=(Received(now, email, sent_at, thread),),

@@ -1,7 +1,7 @@
 """Records that cannot be used: where they were, and setting them aside whole."""
 
 from aiokafka import ConsumerRecord
-from aiokafka.errors import MessageSizeTooLargeError
+from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
 from msgspec.structs import replace
 
 from ringi.core.announce import when
@@ -9,9 +9,13 @@ from ringi.core.identity import digest
 from ringi.core.messages import DeadLetter
 from ringi.runtime import metrics
 from ringi.runtime.backend import Backend
-from ringi.runtime.kafka import record_of
+from ringi.runtime.kafka import TOO_LARGE, record_of
 from ringi.runtime.logs import log
+from ringi.runtime.outbox import pack
 from ringi.runtime.store import clock
+
+MAX_PARKED = 2**19
+"""Bytes. Kafka's default limit for a topic is twice this."""
 
 
 def header(record: ConsumerRecord, name: str) -> str | None:
@@ -48,10 +52,18 @@ async def dead_letter(
         headers=list(record.headers),
         value=record.value,
     )
+    whole = record_of(letter, letter.id)
     try:
-        await backend.producer.send([record_of(letter, letter.id)])
-    except MessageSizeTooLargeError:
-        pointer = replace(letter, key=None, headers=[], value=None)
-        await backend.producer.send([record_of(pointer, letter.id)])
+        await backend.producer.send([whole])
+    except KafkaError as error:
+        # During an outage there is no next record to get on with, so this one is simply read again.
+        if error.retriable and not isinstance(error, UnknownTopicOrPartitionError):
+            raise
+        if isinstance(error, TOO_LARGE) or len(whole.value) > MAX_PARKED:
+            whole = record_of(replace(letter, key=None, headers=[], value=None), letter.id)
+        # It waits in Redis until the topic will take it, and the emails behind it carry on.
+        batch = f"{letter.id}/dead"
+        await backend.store.park(batch, pack([whole]))
+        backend.outbox.publish(batch, [whole])
     metrics.DEAD_LETTERS.labels(reason).inc()
     log.warning("dead letter", reason=reason, topic=record.topic, id=letter.id)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
 from functools import partial
 from typing import Protocol
 
@@ -14,22 +14,29 @@ from ringi.core.identity import is_run_id
 from ringi.core.messages import Topic
 from ringi.core.run import Service
 from ringi.runtime import metrics
-from ringi.runtime.backend import Backend, open_backend
+from ringi.runtime.backend import Backend
+from ringi.runtime.gauges import Gauges
 from ringi.runtime.http import serve_http
 from ringi.runtime.kafka import create_topics
 from ringi.runtime.logs import log
 from ringi.runtime.outbox import WAKE_UP_TOPIC
+from ringi.runtime.replicas import Heartbeat
 from ringi.runtime.settings import Settings
+from ringi.runtime.startup import wait_for_backend
 from ringi.runtime.subscription import Subscription
 from ringi.runtime.sweeper import sweep
 from ringi.runtime.worker import Stepper, Worker
 
-DEFAULT_PORTS: dict[tuple[Service, ...], int] = {("planner",): 8001, ("executor",): 8002}
+DEFAULT_PORTS: dict[tuple[str, ...], int] = {("open_planner",): 8001, ("open_executor",): 8002}
 OUTPUTS: tuple[Topic, ...] = ("outcomes", "approvals", "steps", *WAKE_UP_TOPIC.values())
 
 
 class Hosted(Stepper, Protocol):
     routes: Sequence[BaseRoute]
+
+    @property
+    def problem(self) -> str | None:
+        """Why it is not ready."""
 
     def subscriptions(self, worker: Worker) -> Sequence[Subscription]:
         """The public topics that it reads."""
@@ -47,7 +54,10 @@ async def host(
 ) -> None:
     """Run services until `stop` is set, then drain."""
     async with AsyncExitStack() as stack:
-        backend = await stack.enter_async_context(open_backend(settings, patience=None))
+        port = DEFAULT_PORTS.get(tuple(opener.__name__ for opener in openers), 8000)
+        port = port if settings.http_port is None else settings.http_port
+        if not (backend := await wait_for_backend(stack, settings, port, stop)):
+            return
         services = [await stack.enter_async_context(opener(agent, backend)) for opener in openers]
         names = tuple(service.name for service in services)
         worker = backend.runs.taker = Worker(settings, backend.runs, services)
@@ -68,18 +78,23 @@ async def host(
         def problems() -> list[str]:
             found = [backend.redis.problem, backend.producer.problem, stop.is_set() and "Draining."]
             found += [s.problem and f"{s.topic}: {s.problem}" for s in subscriptions]
+            found += [service.problem for service in services]
             return [problem for problem in found if isinstance(problem, str)]
 
-        port = DEFAULT_PORTS.get(names, 8000) if settings.http_port is None else settings.http_port
         routes = [route for service in services for route in service.routes]
+        heartbeat = Heartbeat(
+            settings, backend.store, names, lambda: worker.load, problems, agent.name
+        )
+        gauges = stack.enter_context(closing(Gauges(backend, heartbeat)))
         port = await stack.enter_async_context(
-            serve_http(settings.http_host, port, problems, routes)
+            serve_http(settings.http_host, port, problems, routes, gauges.scrape)
         )
 
         async with asyncio.TaskGroup() as group:
             upkeep = [
                 group.create_task(job) for job in (worker.keep_leases(), backend.producer.watch())
             ]
+            upkeep.append(group.create_task(heartbeat.run()))
             intake = [group.create_task(s.run()) for s in subscriptions]
             intake.append(group.create_task(sweep(backend)))
             announcer = group.create_task(_announce(subscriptions, partial(on_ready, port)))

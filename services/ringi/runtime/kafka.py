@@ -5,16 +5,23 @@ import ssl
 import zlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import Any, NamedTuple, get_args
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import (
+    KafkaError,
+    KafkaTimeoutError,
+    MessageSizeTooLargeError,
+    RecordListTooLargeError,
+    TopicAlreadyExistsError,
+    for_code,
+)
 
 from ringi.core.messages import Outgoing, Topic
-from ringi.errors import RingiError
+from ringi.errors import RingiError, Unreachable
 from ringi.runtime.logs import log
 from ringi.runtime.settings import DAY, Settings
 
@@ -22,6 +29,8 @@ MAX_RECORD = 64 * 2**20
 """Room for a 25 MB email in base64, inside a dead letter in base64."""
 
 WAKE_UPS: tuple[Topic, ...] = ("turns", "tool-calls", "confirmations")
+
+TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 
 _encode = msgspec.json.Encoder().encode
 
@@ -32,6 +41,9 @@ class Record(NamedTuple):
     value: bytes
     headers: Sequence[tuple[str, bytes]] = ()
     timestamp_ms: int | None = None
+
+
+Failure = tuple[Record, BaseException]
 
 
 def record_of(message: Outgoing, key: str) -> Record:
@@ -89,7 +101,7 @@ async def connected(settings: Settings, kind: type, **options: Any) -> AsyncIter
             client = kind(**client_options(settings) | options)
             await client.start()
         except (KafkaError, OSError, ValueError) as error:
-            raise RingiError(
+            raise Unreachable(
                 f"Cannot reach Kafka at {settings.kafka} ({type(error).__name__}). Check that it "
                 "is running, and RINGI_KAFKA with its TLS and SASL settings."
             ) from None
@@ -148,54 +160,111 @@ async def open_reader(
 
 
 class Producer:
-    def __init__(self, settings: Settings, client: AIOKafkaProducer) -> None:
-        self.client = client
+    _client: AIOKafkaProducer
+
+    def __init__(self, settings: Settings) -> None:
         self.problem: str | None = None
         self._settings = settings
+        self._opened = AsyncExitStack()
+
+    async def connect(self) -> None:
+        """Start a client, in place of any earlier one."""
+        # Not idempotent: that kind never recovers from a failed batch, and consumers dedupe anyway.
+        options = {"acks": "all", "max_batch_size": 2**19, "max_request_size": MAX_RECORD}
+        opened = AsyncExitStack()
+        client = connected(self._settings, AIOKafkaProducer, **options)
+        self._client = await opened.enter_async_context(client)
+        earlier, self._opened = self._opened, opened
+        await earlier.aclose()
+
+    async def aclose(self) -> None:
+        await self._opened.aclose()
 
     async def send(self, records: Sequence[Record]) -> None:
         """Return once every record is on all in-sync replicas. Raises KafkaError otherwise."""
-        counts: dict[Topic, int] = {}
-        groups: dict[tuple[Topic, int], list[Record]] = defaultdict(list)
-        for record in records:
-            if record.topic not in counts:
-                partitions = await self.client.partitions_for(self._settings.topic(record.topic))
-                counts[record.topic] = len(partitions)
-            # CRC-32 of the key, as kcat and librdkafka do it.
-            partition = zlib.crc32(record.key or record.value) % counts[record.topic]
-            groups[record.topic, partition].append(record)
+        for _, error in await self.try_to_send(records):
+            raise error
 
-        sent = []
-        for (name, partition), group in groups.items():
-            topic, batch = self._settings.topic(name), self.client.create_batch()
-            for _, key, value, headers, timestamp in group:
-                while not batch.append(
-                    key=key, value=value, timestamp=timestamp, headers=[*headers]
-                ):
-                    sent.append(await self.client.send_batch(batch, topic, partition=partition))
-                    batch = self.client.create_batch()
-            sent.append(await self.client.send_batch(batch, topic, partition=partition))
-        for outcome in await asyncio.gather(*sent, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
+    async def try_to_send(self, records: Sequence[Record]) -> list[Failure]:
+        """Send what the brokers will take, and return the rest. No record holds up another."""
+        by_topic: dict[Topic, list[Record]] = defaultdict(list)
+        for record in records:
+            by_topic[record.topic].append(record)
+        parts = await asyncio.gather(*(self._send_to(*item) for item in by_topic.items()))
+        return [failure for part in parts for failure in part]
+
+    async def _send_to(self, topic: Topic, records: list[Record]) -> list[Failure]:
+        try:
+            # A client that was replaced, or whose sender has died, would never answer.
+            async with asyncio.timeout(60 + sum(len(r.value) for r in records) / 1e6):
+                batches = await self._send_batches(self._settings.topic(topic), records)
+        except (KafkaError, TimeoutError) as error:
+            batches = [(records, error if isinstance(error, KafkaError) else KafkaTimeoutError())]
+        failures: list[Failure] = []
+        for batch, outcome in batches:
+            if isinstance(outcome, TOO_LARGE) and len(batch) > 1:
+                for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
+                    failures += await self._send_to(topic, half)
+            elif isinstance(outcome, BaseException):
+                failures += [(record, outcome) for record in batch]
+        return failures
+
+    async def _send_batches(
+        self, topic: str, records: list[Record]
+    ) -> list[tuple[list[Record], object]]:
+        client, groups = self._client, defaultdict(list)
+        partitions = len(await client.partitions_for(topic))
+        refused: list[tuple[list[Record], object]] = []
+        for record in records:
+            if len(record.value) > MAX_RECORD:
+                # A broker hangs up on a request that is far too large, which looks like an outage.
+                refused.append(([record], MessageSizeTooLargeError()))
+            else:
+                # CRC-32 of the key, as kcat and librdkafka do it.
+                groups[zlib.crc32(record.key or record.value) % partitions].append(record)
+
+        batches, sent = [], []
+        for partition, group in groups.items():
+            while group:
+                batch = client.create_batch()
+                for _, key, value, headers, at in group:
+                    if not batch.append(key=key, value=value, timestamp=at, headers=[*headers]):
+                        break
+                batches.append(group[: batch.record_count()])
+                del group[: batch.record_count()]
+                sent.append(await client.send_batch(batch, topic, partition=partition))
+        outcomes = await asyncio.gather(*sent, return_exceptions=True)
+        return [*refused, *zip(batches, outcomes, strict=True)]
 
     async def watch(self) -> None:
-        """Keep `problem` current, for readiness."""
+        """Keep `problem` current, for readiness, and replace a client that has lost its way."""
         while True:
             await asyncio.sleep(2)
-            try:
-                async with asyncio.timeout(5):
-                    reachable = await self.client.client.force_metadata_update()
-            except (KafkaError, TimeoutError):
-                reachable = False
-            if reachable == bool(self.problem):
-                log.warning("kafka is back" if reachable else "kafka is unavailable")
-            self.problem = None if reachable else f"Cannot reach Kafka at {self._settings.kafka}."
+            if await self._is_working():
+                self._report(None)
+            else:
+                self._report(f"Cannot reach Kafka at {self._settings.kafka}.")
+                # A client asks the bootstrap servers only once, and the brokers may have moved.
+                with suppress(RingiError):
+                    await self.connect()
+
+    async def _is_working(self) -> bool:
+        if self._client._sender.sender_task.done():
+            return False
+        try:
+            async with asyncio.timeout(5):
+                return bool(await self._client.client.force_metadata_update())
+        except (KafkaError, TimeoutError):
+            return False
+
+    def _report(self, problem: str | None) -> None:
+        if problem != self.problem:
+            log.warning("kafka is unavailable" if problem else "kafka is back")
+        self.problem = problem
 
 
 @asynccontextmanager
 async def open_producer(settings: Settings) -> AsyncIterator[Producer]:
-    # Not idempotent: that producer never recovers from a failed batch, and consumers dedupe anyway.
-    options = {"acks": "all", "max_batch_size": 2**19, "max_request_size": MAX_RECORD}
-    async with connected(settings, AIOKafkaProducer, **options) as client:
-        yield Producer(settings, client)
+    async with aclosing(Producer(settings)) as producer:
+        await producer.connect()
+        yield producer

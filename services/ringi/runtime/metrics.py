@@ -1,13 +1,28 @@
-"""Prometheus metrics. A step is counted by the worker that committed it, so replicas add up."""
+"""Prometheus counters. A step is counted by the worker that committed it, so replicas add up."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import product
+from typing import get_args
 
+import msgspec
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
-from ringi.core.events import Due, Event
+from ringi.core.base import Value
+from ringi.core.conversation import Stop, Trouble, Usage
+from ringi.core.events import Due, Event, ModelFailed
 from ringi.core.run import Run
-from ringi.core.steps import ApprovalStep, Ending, Result, Turn
+from ringi.core.steps import (
+    Action,
+    ApprovalStep,
+    ApprovalType,
+    Ending,
+    Fault,
+    Result,
+    ResultStatus,
+    Turn,
+)
+from ringi.runtime.kafka import WAKE_UPS
+from ringi.runtime.store import Store
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -18,6 +33,13 @@ LIMITS = {
     "repeat_limit": "repeats",
     "pause_limit": "pause",
 }
+MAX_TALLIES = 10_000
+_OTHER_REASONS = """
+    approval_expired cancelled erased input_check model_error model_hand_off model_refused
+    outcome_unknown poison provider_changed rate_limit superseded too_long tool_changed truncated
+    unreadable
+"""
+_TOKEN_TYPES = {field: field.removesuffix("_tokens") for field in Usage.__struct_fields__}
 _SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 180, 600)
 
 STEPS = Counter("ringi_steps", "Steps committed.", ["kind", "result"])
@@ -28,8 +50,11 @@ STEPS_PER_RUN = Histogram(
 )
 MODEL_SECONDS = Histogram("ringi_model_seconds", "Model turns.", ["model"], buckets=_SECONDS)
 MODEL_ERRORS = Counter("ringi_model_errors", "Model calls that gave no reply.", ["trouble"])
+MODEL_TIMEOUTS = Counter("ringi_model_timeouts", "Model calls that ran out of time.")
+MODEL_RETRIES = Counter("ringi_model_retries", "Failed model calls that will be made again.")
 TOKENS = Counter("ringi_tokens", "Tokens. Input includes the cached ones.", ["model", "type"])
 COST = Counter("ringi_cost_usd", "The price of model turns that have one.", ["model"])
+TOOL_CALLS = Counter("ringi_tool_calls", "Tool calls that ran.", ["tool", "result"])
 TOOL_SECONDS = Histogram("ringi_tool_seconds", "Tool calls.", ["tool"], buckets=_SECONDS)
 TOOL_ERRORS = Counter("ringi_tool_errors", "Failed attempts at a tool.", ["tool", "cause"])
 TOOL_RETRIES = Counter("ringi_tool_retries", "Attempts after the first.", ["tool"])
@@ -38,59 +63,131 @@ UNKNOWN_OUTCOMES = Counter("ringi_unknown_outcomes", "Writes that may or may not
 WORKERS_LOST = Counter("ringi_leases_lost", "Times that a run lost its worker.")
 DUPLICATES = Counter("ringi_duplicate_emails", "Emails that had been seen before.")
 DEAD_LETTERS = Counter("ringi_dead_letters", "Records set aside.", ["reason"])
+PUBLISH_FAILURES = Counter("ringi_publish_failures", "Sends that will be tried again.", ["topic"])
 CONSUMER_RESTARTS = Counter("ringi_consumer_restarts", "Consumers replaced.", ["topic"])
-CONSUMER_LAG = Gauge("ringi_consumer_lag", "Records waiting for this replica.", ["topic"])
-INTAKE_AGE = Gauge("ringi_intake_age_seconds", "How long the latest emails taken had waited.")
+READY = Gauge("ringi_ready", "1 while this replica is ready.")
 
 
-def _start_at_zero(counter: Counter, *labels: Sequence[str]) -> None:
+class Tally(Value, frozen=True):
+    """What there is to count of one transition, with none of its content."""
+
+    steps: list[tuple[str, str]]
+    """Kind and result."""
+    ending: tuple[str, str, int] | None
+    """Status, reason and model turns."""
+
+
+def _start_at_zero(counter: Counter, *labels: Iterable[str]) -> None:
     """`increase()` cannot see a series go from absent to 1."""
     for values in product(*labels):
         counter.labels(*values)
 
 
-_start_at_zero(STEPS, ["model"], ["calls", "answer"])
-_start_at_zero(STEPS, ["tool"], ["succeeded", "failed"])
+_start_at_zero(STEPS, ["model"], get_args(Stop))
+_start_at_zero(STEPS, ["tool"], get_args(ResultStatus))
+_start_at_zero(STEPS, ["approval"], get_args(ApprovalType))
+_start_at_zero(STEPS, ["operator"], ["cancel", "retry", "resolve"])
 _start_at_zero(RUNS, ["drafted"], [""])
-_start_at_zero(RUNS, ["handed_off"], [*LIMITS, "outcome_unknown", "poison", "approval_expired"])
-_start_at_zero(LIMIT_HITS, list(LIMITS.values()))
-_start_at_zero(MODEL_ERRORS, ["busy", "blocked", "flaky", "too_long", "rejected"])
+_start_at_zero(RUNS, ["ignored"], ["auto_reply", "bounce"])
+_start_at_zero(RUNS, ["handed_off"], [*LIMITS, *get_args(Fault), *_OTHER_REASONS.split()])
+_start_at_zero(LIMIT_HITS, LIMITS.values())
+_start_at_zero(MODEL_ERRORS, get_args(Trouble))
+_start_at_zero(
+    DENIALS, ["unknown_tool", "invalid_arguments", "limit", "duplicate", "facts_changed"]
+)
 _start_at_zero(DEAD_LETTERS, ["unreadable", "too_old", "bad_signature"])
+_start_at_zero(CONSUMER_RESTARTS, ["emails", "decisions", *WAKE_UPS])
+
+
+def expect_model(model: str) -> None:
+    _start_at_zero(TOKENS, [model], _TOKEN_TYPES.values())
+    _start_at_zero(COST, [model])
+    MODEL_SECONDS.labels(model)
+
+
+def expect_tools(names: Collection[str]) -> None:
+    _start_at_zero(TOOL_ERRORS, names, ["timeout", "error", "not_performed", "unreachable"])
+    _start_at_zero(TOOL_RETRIES, names)
+    _start_at_zero(TOOL_CALLS, names, ["succeeded", "failed", "unknown"])
+
+
+def count_model_error(trouble: Trouble, *, timed_out: bool) -> None:
+    MODEL_ERRORS.labels(trouble).inc()
+    MODEL_TIMEOUTS.inc(timed_out)
+    MODEL_RETRIES.inc(trouble in ("busy", "blocked"))
 
 
 def observe(before: Run, run: Run, events: Sequence[Event]) -> None:
-    if any(type(event) is Due and event.worker_lost for event in events):
-        WORKERS_LOST.inc()
+    """Count a transition that this process has committed."""
+    for event in events:
+        if type(event) is Due and event.worker_lost:
+            WORKERS_LOST.inc()
+        elif type(event) is ModelFailed and not run.ending:
+            MODEL_RETRIES.inc()
+    for step in run.steps[len(before.steps) :]:
+        if type(step) is Turn:
+            _measure_turn(step)
+        elif type(step) is Result:
+            _measure_result(step)
+    _count(tally_of(before, run))
+
+
+def tally_of(before: Run, run: Run) -> Tally:
+    steps: list[tuple[str, str]] = []
+    ending = None
     for step in run.steps[len(before.steps) :]:
         match step:
             case Turn():
-                _count_turn(step)
+                steps.append(("model", step.stop))
             case Result():
-                _count_result(step)
+                steps.append(("tool", step.status))
             case ApprovalStep():
-                STEPS.labels("approval", step.type).inc()
+                steps.append(("approval", step.type))
+            case Action():
+                steps.append(("operator", step.action))
             case Ending():
-                RUNS.labels(step.status, step.reason or "").inc()
-                STEPS_PER_RUN.observe(run.turns)
-                if step.reason in LIMITS:
-                    LIMIT_HITS.labels(LIMITS[step.reason]).inc()
+                ending = step.status, step.reason or "", run.turns
+    return Tally(steps, ending)
 
 
-def _count_turn(turn: Turn) -> None:
-    STEPS.labels("model", turn.stop).inc()
+async def leave_tallies(store: Store, tallies: Sequence[Tally]) -> None:
+    """Nobody scrapes a command, so it leaves what it did for a replica to count."""
+    key = store.fleet_key("tallies")
+    if tallies:
+        await store.redis.call("RPUSH", key, *map(msgspec.json.encode, tallies))
+        await store.redis.call("LTRIM", key, -MAX_TALLIES, -1)
+
+
+async def count_tallies(store: Store) -> None:
+    for left in await store.redis.call("LPOP", store.fleet_key("tallies"), MAX_TALLIES) or ():
+        _count(msgspec.json.decode(left, type=Tally))
+
+
+def _count(tally: Tally) -> None:
+    for labels in tally.steps:
+        STEPS.labels(*labels).inc()
+    if tally.ending:
+        status, reason, turns = tally.ending
+        RUNS.labels(status, reason).inc()
+        STEPS_PER_RUN.observe(turns)
+        if reason in LIMITS:
+            LIMIT_HITS.labels(LIMITS[reason]).inc()
+
+
+def _measure_turn(turn: Turn) -> None:
     MODEL_SECONDS.labels(turn.model).observe(turn.seconds)
     if turn.cost:
         COST.labels(turn.model).inc(float(turn.cost.usd))
     if usage := turn.usage:
-        for name in usage.__struct_fields__:
-            if count := getattr(usage, name):
-                TOKENS.labels(turn.model, name.removesuffix("_tokens")).inc(count)
+        for field, name in _TOKEN_TYPES.items():
+            if count := getattr(usage, field):
+                TOKENS.labels(turn.model, name).inc(count)
 
 
-def _count_result(result: Result) -> None:
-    STEPS.labels("tool", result.status).inc()
+def _measure_result(result: Result) -> None:
     # Only a tool on the allow-list has attempts, so the model cannot invent label values.
     if result.attempts:
+        TOOL_CALLS.labels(result.tool, result.status).inc()
         TOOL_SECONDS.labels(result.tool).observe(result.seconds)
     if result.status == "denied":
         DENIALS.labels(result.cause).inc()

@@ -8,11 +8,11 @@ import asyncio
 from collections.abc import Sequence
 
 import msgspec
-from aiokafka.errors import KafkaError
 
 from ringi.core.messages import Topic
 from ringi.core.run import Service
-from ringi.runtime.kafka import Producer, Record
+from ringi.runtime import metrics
+from ringi.runtime.kafka import Failure, Producer, Record
 from ringi.runtime.logs import log
 from ringi.runtime.store import Store
 
@@ -32,7 +32,7 @@ class Outbox:
         self._store = store
         self._producer = producer
         self._records: list[Record] = []
-        self._batches: list[str] = []
+        self._batches: dict[str, Sequence[Record]] = {}
         self._pending: set[str] = set()
         self._published: list[str] = []
         self._sender: asyncio.Task[None] | None = None
@@ -41,7 +41,7 @@ class Outbox:
     def publish(self, batch: str, records: Sequence[Record]) -> None:
         if batch not in self._pending:
             self._pending.add(batch)
-            self._batches.append(batch)
+            self._batches[batch] = records
             self._queue(records)
 
     def wake(self, service: Service, run_id: str) -> None:
@@ -58,23 +58,32 @@ class Outbox:
     async def _send(self) -> None:
         try:
             while self._records:
-                records, batches, self._records, self._batches = (
-                    self._records,
-                    self._batches,
-                    [],
-                    [],
-                )
-                try:
-                    await self._producer.send(records)
-                except (KafkaError, TimeoutError) as error:
-                    log.warning("publishing failed, and will be retried", error=repr(error))
-                    self._pending.difference_update(batches)
-                    continue
+                records, self._records = self._records, []
+                batches, self._batches = self._batches, {}
+                if failures := await self._producer.try_to_send(records):
+                    await self._keep_unsent(batches, failures)
                 self._published += batches
                 if self._published and not self._striker:
                     self._striker = asyncio.create_task(self._strike_off())
         finally:
             self._sender = None
+
+    async def _keep_unsent(
+        self, batches: dict[str, Sequence[Record]], failures: list[Failure]
+    ) -> None:
+        """Take the batches that failed out of `batches`, and leave them to the sweeper."""
+        for topic, error in {(record.topic, type(error).__name__) for record, error in failures}:
+            metrics.PUBLISH_FAILURES.labels(topic).inc()
+            log.warning("publishing failed, and will be retried", topic=topic, error=error)
+        failed, parked = {id(record) for record, _ in failures}, []
+        for batch, records in list(batches.items()):
+            if left := [record for record in records if id(record) in failed]:
+                del batches[batch]
+                self._pending.discard(batch)
+                # Or an event that is refused for days would bring its outcome along on every try.
+                if len(left) < len(records):
+                    parked.append(self._store.park(batch, pack(left)))
+        await asyncio.gather(*parked, return_exceptions=True)
 
     async def _strike_off(self) -> None:
         try:

@@ -6,8 +6,9 @@ must be safe to repeat**. A durable one is answered only once it is on disk and 
 """
 
 import asyncio
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from hashlib import sha1
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -16,9 +17,9 @@ import hiredis
 from redis import exceptions as redis
 from redis.asyncio import Connection
 
-from ringi.errors import RingiError
+from ringi.errors import RingiError, Unreachable
 from ringi.runtime.logs import log
-from ringi.runtime.redis_nodes import TIMEOUT, Address, Durability, Nodes, UnsafeRedis, ask, inspect
+from ringi.runtime.redis_nodes import TIMEOUT, Address, Durability, Nodes, ask, inspect
 from ringi.runtime.settings import Settings
 
 Argument = str | bytes | int | float
@@ -30,7 +31,6 @@ SCRIPTS = {
 }
 _SHAS = {name: sha1(source.encode()).hexdigest() for name, source in SCRIPTS.items()}
 
-_OUTAGES = (redis.RedisError, OSError, UnsafeRedis)
 # Replies that say "not here" or "not now", as opposed to "never".
 _PASSING = (
     redis.AskError,
@@ -40,7 +40,9 @@ _PASSING = (
     redis.ReadOnlyError,
     redis.TryAgainError,
 )
-_PASSING_WORDS = ("BUSY", "MISCONF", "NOREPLICAS", "OOM", "READONLY", "UNBLOCKED")
+_PASSING_WORDS = re.compile(
+    r"^(BUSY|MISCONF|NOREPLICAS|OOM|READONLY|UNBLOCKED)|non local key|rehashing of slot"
+)
 _RECHECK_SECONDS = 2
 
 
@@ -63,6 +65,7 @@ class RedisLink:
         self._patience = patience
         self._lanes: dict[Address, _Lane] = {}
         self._stranded: list[Command] = []
+        self._resent: list[Command] = []
         self._recovery: asyncio.Task[None] | None = None
         self._prefix = settings.topic_prefix
 
@@ -72,8 +75,10 @@ class RedisLink:
             lanes = [self._lane(address) for address in self.nodes.primaries]
             async with asyncio.timeout(TIMEOUT):
                 replicas = [(await lane.connect(warn=True)).replicas for lane in lanes]
+        except (redis.AuthenticationError, redis.NoPermissionError) as error:
+            raise RingiError(self._explain(error)) from None
         except (redis.RedisError, OSError) as error:
-            raise self._unreachable(error) from None
+            raise Unreachable(self._explain(error)) from None
         if self.min_replicas is None:
             self.min_replicas = int(self.nodes.fails_over or any(replicas))
 
@@ -89,10 +94,12 @@ class RedisLink:
         return self._submit(key, (name, key, *arguments), durable)
 
     def script(
-        self, name: str, key: str, *arguments: Argument, durable: bool = False
+        self, name: str, keys: str | Sequence[str], *arguments: Argument, durable: bool = False
     ) -> asyncio.Future[Any]:
-        """Run `lua/<name>.lua`. Any other key that it touches must share this one's hash tag."""
-        return self._submit(key, ("EVALSHA", _SHAS[name], 1, key, *arguments), durable)
+        """Run `lua/<name>.lua`. All the keys that it touches must share one hash tag."""
+        keys = [keys] if isinstance(keys, str) else keys
+        words = ("EVALSHA", _SHAS[name], len(keys), *keys, *arguments)
+        return self._submit(keys[0], words, durable)
 
     def barrier(self, key: str, durability: Durability) -> list[tuple[Argument, ...]]:
         """The commands that end a durable pipeline."""
@@ -107,16 +114,17 @@ class RedisLink:
         return [("SET", f"{self._prefix}:{{{tag}}}:barrier", ""), *waits] if waits else []
 
     def answered(self) -> None:
-        if self.problem and not self._stranded:
+        # In a cluster, one primary's answer says nothing about another's outage.
+        if self.problem and not self._stranded and all(c.reply.done() for c in self._resent):
             log.info("redis is back")
-            self.problem, self.up_since = None, time.monotonic()
+            self.problem, self.up_since, self._resent = None, time.monotonic(), []
 
     def strand(self, commands: list[Command], error: BaseException) -> None:
         """Hold unanswered commands until the primaries have been looked up again."""
         if not self.problem:
             log.warning("redis is unavailable", cause=f"{type(error).__name__}: {error}")
             self._down_since = time.monotonic()
-        self.problem = str(self._unreachable(error))
+        self.problem = self._explain(error)
         self._stranded += commands
         self._recovery = self._recovery or asyncio.create_task(self._recover())
 
@@ -124,15 +132,16 @@ class RedisLink:
         await asyncio.sleep(0.2)
         try:
             await self.nodes.discover()
-        except _OUTAGES as error:
-            self.problem = str(self._unreachable(error))
+        except Exception as error:
+            self.problem = self._explain(error)
         stranded, self._stranded, self._recovery = self._stranded, [], None
+        self._resent = stranded
         waited = time.monotonic() - self._down_since
         for command in stranded:
             if command.reply.done():
                 continue
             if self._patience is not None and waited > self._patience:
-                command.reply.set_exception(RingiError(self.problem))
+                command.reply.set_exception(Unreachable(self.problem))
             else:
                 self._lane(self.nodes.primary_of(command.key)).add(command)
 
@@ -148,9 +157,11 @@ class RedisLink:
             self._lanes[address] = _Lane(self, self.nodes.connection(address))
         return self._lanes[address]
 
-    def _unreachable(self, error: BaseException) -> RingiError:
+    def _explain(self, error: BaseException) -> str:
+        if isinstance(error, RingiError):
+            return str(error)
         cause = str(error).rstrip(".") or "it did not answer"
-        return RingiError(f"Cannot use Redis at {self.nodes}: {cause}. Check RINGI_REDIS.")
+        return f"Cannot use Redis at {self.nodes}: {cause}. Check RINGI_REDIS."
 
 
 class _Lane:
@@ -173,9 +184,14 @@ class _Lane:
             await self._connection.connect()  # type: ignore[no-untyped-call]
             for source in SCRIPTS.values():
                 await ask(self._connection, "SCRIPT", "LOAD", source)
-        self._durability = await inspect(self._connection, warn=warn)
-        self._inspected = time.monotonic()
-        return self._durability
+        durability = await inspect(self._connection, warn=warn)
+        if durability.replicas < self._durability.replicas:
+            # A replica that has gone missing may be the new primary.
+            await self._link.nodes.discover()
+            if (self._connection.host, self._connection.port) not in self._link.nodes.primaries:
+                raise redis.ConnectionError("it is no longer the primary")
+        self._durability, self._inspected = durability, time.monotonic()
+        return durability
 
     async def close(self) -> None:
         if self._flusher:
@@ -188,15 +204,15 @@ class _Lane:
             try:
                 # Large batches get longer, so that slow is not mistaken for dead.
                 size = sum(len(command.packed) for command in batch)
-                async with asyncio.timeout(TIMEOUT + size / 5e6):
-                    await self._exchange(batch)
+                async with asyncio.timeout(TIMEOUT + size / 5e6) as limit:
+                    await self._exchange(batch, limit)
                 self._link.answered()
-            except _OUTAGES as error:
+            except Exception as error:
                 await self._connection.disconnect(nowait=True)
                 self._link.strand([c for c in batch if not c.reply.done()], error)
         self._flusher = None
 
-    async def _exchange(self, batch: list[Command]) -> None:
+    async def _exchange(self, batch: list[Command], limit: asyncio.Timeout) -> None:
         connection = self._connection
         if not connection.is_connected or time.monotonic() - self._inspected > _RECHECK_SECONDS:
             await self.connect()
@@ -205,8 +221,11 @@ class _Lane:
         packed = [*(command.packed for command in batch), *map(pack_command, barrier)]
         await connection.send_packed_command(b"".join(packed), check_health=False)
 
-        replies = []
+        replies, now = [], asyncio.get_running_loop().time
         for _ in batch:
+            # Large replies too: while they keep coming, sending it all again would only be slower.
+            if (limit.when() or 0) < now() + TIMEOUT - 1:
+                limit.reschedule(now() + TIMEOUT)
             try:
                 replies.append(await connection.read_response())
             except redis.ResponseError as error:
@@ -223,7 +242,7 @@ class _Lane:
                 continue
             if not isinstance(reply, Exception):
                 command.reply.set_result(reply)
-            elif isinstance(reply, _PASSING) or str(reply).startswith(_PASSING_WORDS):
+            elif isinstance(reply, _PASSING) or _PASSING_WORDS.search(str(reply)):
                 passing = reply
             else:
                 command.reply.set_exception(RingiError(f"Redis refused a command: {reply}"))

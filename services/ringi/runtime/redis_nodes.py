@@ -1,17 +1,19 @@
 """Finding the Redis primary for a key, and refusing one that could lose a run."""
 
 import asyncio
-from contextlib import suppress
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from redis.asyncio import Connection, Redis, Sentinel
+from redis.asyncio import Connection
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.crc import key_slot
-from redis.exceptions import ConnectionError, RedisError, ResponseError
+from redis.exceptions import ConnectionError, RedisError, ResponseError, TryAgainError
 
 from ringi.errors import RingiError
 from ringi.runtime.logs import log
@@ -97,30 +99,44 @@ class Nodes:
         await self._ask_node(last)
 
     async def _ask_node(self, address: Address) -> None:
-        connection = self.connection(address)
-        try:
-            async with asyncio.timeout(TIMEOUT):
-                if (await _info(connection)).get("cluster_enabled") == "1":
-                    slots = await ask(connection, "CLUSTER", "SLOTS")
-                    self._slots = [
-                        (first, last, (primary[0].decode() or address[0], primary[1]))
-                        for first, last, primary, *_ in slots
-                    ]
-                self._primary = address
-        finally:
-            await connection.disconnect(nowait=True)
+        async with self._visit(address, TIMEOUT) as connection:
+            if (await _info(connection)).get("cluster_enabled") == "1":
+                slots = await ask(connection, "CLUSTER", "SLOTS")
+                self._slots = [
+                    (first, last, (primary[0].decode() or address[0], primary[1]))
+                    for first, last, primary, *_ in slots
+                ]
+            self._primary = address
 
     async def _ask_sentinels(self, group: str) -> Address:
-        options = {name: value for name, value in self._options.items() if name != "db"}
-        options |= {"ssl": self._class is not Connection, "retry": Retry(NoBackoff(), 0)}
-        sentinels = Sentinel(self._seeds, sentinel_kwargs=options | {"socket_timeout": 1})
+        """A Sentinel that is cut off with the old primary still names it, so most must agree."""
+
+        async def view_of(sentinel: Address) -> Address:
+            async with self._visit(sentinel, 2) as connection:
+                found = await ask(connection, "SENTINEL", "MASTER", group)
+            view = dict(zip(found[::2], found[1::2], strict=True))
+            if b"failover_in_progress" in view[b"flags"]:
+                raise TryAgainError("a failover is in progress")
+            return view[b"ip"].decode(), int(view[b"port"])
+
+        views = await asyncio.gather(*map(view_of, self._seeds), return_exceptions=True)
+        errors = [view for view in views if isinstance(view, BaseException)]
+        for error in errors:
+            if isinstance(error, TryAgainError):
+                raise error
+        for view, votes in Counter(views).items():
+            if isinstance(view, tuple) and votes > len(views) / 2:
+                return view
+        raise errors[0] if errors else ConnectionError("the Sentinels disagree")
+
+    @asynccontextmanager
+    async def _visit(self, address: Address, seconds: float) -> AsyncIterator[Connection]:
+        connection = self.connection(address)
         try:
-            address: Address = await sentinels.discover_master(group)
-            return address
+            async with asyncio.timeout(seconds):
+                yield connection
         finally:
-            client: Redis
-            for client in sentinels.sentinels:
-                await client.aclose()
+            await connection.disconnect(nowait=True)
 
 
 async def ask(connection: Connection, *command: str) -> Any:
@@ -134,12 +150,12 @@ async def inspect(connection: Connection, *, warn: bool = False) -> Durability:
     if info["role"] != "master":
         raise ConnectionError("it is a replica, not a primary")
     where = f"Redis at {connection.host}:{connection.port}"
-    if (policy := info["maxmemory_policy"]) != "noeviction":
+    if (policy := info.get("maxmemory_policy")) != "noeviction":
         raise UnsafeRedis(
             f"{where} could evict runs (maxmemory-policy is {policy}). "
             "Set `maxmemory-policy noeviction`."
         )
-    if info["aof_enabled"] != "1":
+    if info.get("aof_enabled") != "1":
         raise UnsafeRedis(
             f"{where} would forget runs in a crash (appendonly is off). "
             "Set `appendonly yes` and `appendfsync always`."

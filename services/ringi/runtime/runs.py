@@ -61,7 +61,7 @@ class Runs:
         else:
             lease, until = "", transitions.deadline(run, now)
 
-        stored = Stored(run, seen.version + 1, lease, until)
+        stored = Stored(run, new_token(), lease, until)
         records = [record_of(message, run.id) for message in messages]
         # One write for both. If the run were saved and the worker died before publishing, the
         # email would count as answered while nobody downstream ever heard of its draft.

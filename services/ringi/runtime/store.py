@@ -51,8 +51,8 @@ class Stored(NamedTuple):
     """A run as Redis had it at one moment."""
 
     run: Run
-    version: int = 0
-    """0 for a run that is not stored yet."""
+    version: str = ""
+    """Empty if it is not stored yet. Random, since a failover could make a counter repeat."""
     lease: str = ""
     until: float = 0
     """When the lease ends, or the run's next deadline if there is none."""
@@ -71,6 +71,13 @@ class Store:
 
     def fleet_key(self, name: str) -> str:
         return f"{self._settings.topic_prefix}:{name}"
+
+    async def check_rights(self) -> None:
+        if forbidden := await self.redis.script("forbidden", self.fleet_key("controls")):
+            raise RingiError(
+                f"The Redis user in RINGI_REDIS may not run {forbidden.decode()}. "
+                "Give it the ACL rules in docs/guarantees.md."
+            )
 
     async def load(self, run_id: str) -> Stored | None:
         if not is_run_id(run_id):
@@ -92,7 +99,10 @@ class Store:
 
     async def seen_of(self, run_ids: Iterable[str]) -> set[str]:
         """Those that have a run or a tombstone."""
-        checks = [(i, self.redis.call("EXISTS", self.key(i, f"run:{i}"))) for i in run_ids]
+        # Durable, because an email that is found here has its offset committed.
+        checks = [
+            (i, self.redis.call("EXISTS", self.key(i, f"run:{i}"), durable=True)) for i in run_ids
+        ]
         return {run_id for run_id, exists in checks if await exists}
 
     async def claim(self, run_id: str, service: Service, max_crashes: int) -> Stored | int | None:
@@ -119,13 +129,13 @@ class Store:
         self, before: Stored, after: Stored, outbox: bytes | None, media: Sequence[Media] = ()
     ) -> bool:
         """Store a transition durably. False if someone else changed the run or its lease first."""
-        run, base, commit_id = after.run, self._bases[after.run.id[0]], new_token()
+        run, base = after.run, self._bases[after.run.id[0]]
         old = before.run if before.version else None
         known = len(old.steps) if old else 0
         state, steps = _encode(replace(run, steps=())), map(_encode, run.steps[known:])
         log = f"{base}log:{run.id}"
 
-        head: Write = ("HSET", f"{base}run:{run.id}", "version", after.version, "commit", commit_id)
+        head: Write = ("HSET", f"{base}run:{run.id}", "version", after.version)
         head += ("needs", run.needs or "", "crashes", run.crashes)
         deadlines: Write = ()
         # A lease that stays with its holder is renewed by the holder, whose end may be the later.
@@ -143,23 +153,23 @@ class Store:
             writes.append(("ZADD", f"{base}deadlines", *deadlines))
         if media:
             writes.append(("SET", f"{base}media:{run.id}", msgspec.msgpack.encode(media)))
-        return await self._commit(before, commit_id, writes + self._filing(base, old, run))
+        return await self._commit(before, after.version, writes + self._filing(base, old, run))
 
     async def forget(self, stored: Stored) -> bool:
         """Replace an ended run with its tombstone. False while any of its events is unpublished."""
-        run, base, commit_id = stored.run, self._bases[stored.run.id[0]], new_token()
+        run, base, version = stored.run, self._bases[stored.run.id[0]], new_token()
         batches = [f"{run.id}/{seq}" for seq in range(len(run.steps))]
         if not run.ending or any(await self.redis.call("HMGET", f"{base}outbox", *batches)):
             return False
         head, listed = f"{base}run:{run.id}", filing.listings(run) | filing.lookups(run)
         writes: list[Write] = [
-            ("DEL", head, f"{base}log:{run.id}", f"{base}media:{run.id}"),
-            ("HSET", head, "version", "gone", "commit", commit_id),
+            *(("DEL", f"{base}{part}:{run.id}") for part in ("run", "log", "media")),
+            ("HSET", head, "version", version),
             ("EXPIRE", head, round(self._settings.dedupe_days * DAY) + 1),
             ("ZREM", f"{base}deadlines", run.id),
             *(("ZREM", base + index, member) for index, member, _ in listed),
         ]
-        return await self._commit(stored, commit_id, writes)
+        return await self._commit(stored, version, writes)
 
     async def take_due(self, limit: int) -> list[str]:
         """Up to `limit` passed deadlines from each shard."""
@@ -176,6 +186,11 @@ class Store:
             "HGET", self.key(batch, "outbox"), batch, durable=True
         )
         return found
+
+    async def park(self, batch: str, packed: bytes) -> None:
+        """Leave events for the sweeper to publish. The name starts with a shard, and has a `/`."""
+        keys = self.key(batch, "outbox"), self.key(batch, "deadlines")
+        await self.redis.script("park", keys, batch, packed, clock() + RESEND_SECONDS, durable=True)
 
     async def strike_off(self, members: Iterable[str]) -> None:
         """Drop batches that have been published, and deadlines that have nothing behind them."""
@@ -230,11 +245,13 @@ class Store:
         base = self._bases[run_id[0]]
         return self.redis.script("load", f"{base}run:{run_id}", f"{base}log:{run_id}", *claim)
 
-    async def _commit(self, seen: Stored, commit_id: str, writes: list[Write]) -> bool:
-        head = self.key(seen.run.id, f"run:{seen.run.id}")
-        words = [word for write in writes for word in (len(write), *write)]
+    async def _commit(self, seen: Stored, version: str, writes: list[Write]) -> bool:
+        # Every key is declared, so that while a cluster moves their slot it refuses the whole
+        # script, not the second half of it.
+        keys = [self.key(seen.run.id, f"run:{seen.run.id}"), *(str(write[1]) for write in writes)]
+        words = [word for write in writes for word in (len(write) - 1, write[0], *write[2:])]
         commit = self.redis.script(
-            "commit", head, seen.version, seen.lease, commit_id, *words, durable=True
+            "commit", keys, seen.version, seen.lease, version, *words, durable=True
         )
         return bool(await commit)
 
@@ -257,4 +274,4 @@ def _stored(run_id: str, found: list[Any]) -> Stored:
         raise RingiError(f"Run {run_id} is damaged, or from a newer Ringi: {error}") from None
     if run.format > FORMAT:
         raise RingiError(f"Run {run_id} is in format {run.format}. Upgrade Ringi to read it.")
-    return Stored(run, int(version), lease.decode(), float(until))
+    return Stored(run, version.decode(), lease.decode(), float(until))

@@ -101,7 +101,9 @@ class Subscription:
     async def _poll(self, consumer: AIOKafkaConsumer) -> None:
         while True:
             limit = min(BATCH, await self.room())
-            fetched = await consumer.getmany(timeout_ms=1000, max_records=limit)
+            # Its own timeout does not cover the wait for a rebalance, which may never end.
+            async with asyncio.timeout(2 * STALL_SECONDS):
+                fetched = await consumer.getmany(timeout_ms=1000, max_records=limit)
             self._empty_polls = 0 if fetched else self._empty_polls + 1
             if fetched:
                 # Asked again, because a pause may have begun while the poll was waiting.
@@ -134,8 +136,6 @@ class Subscription:
         while True:
             await asyncio.sleep(PROBE_SECONDS)
             polls_before, lag = self._empty_polls, await _lag(consumer)
-            if lag is not None:
-                metrics.CONSUMER_LAG.labels(self.topic).set(lag)
             if lag == 0 or min(polls_before, self._empty_polls) == 0:
                 healthy_at = time.monotonic()
             elif time.monotonic() - healthy_at > STALL_SECONDS:

@@ -31,6 +31,8 @@ class Lease:
     def __init__(self, runs: Runs, stored: Stored) -> None:
         self.stored = stored
         self.renew_until = 0.0
+        self.recalled = False
+        """The worker is draining, so a write begun now might be cut off."""
         self._runs = runs
 
     @property
@@ -110,6 +112,8 @@ class Worker:
 
     async def stop_taking(self) -> None:
         self._draining = True
+        for lease in self._leases:
+            lease.recalled = True
         # Commits on their way may name this worker as a run's next holder. Redis answers in order,
         # so after one round trip to every shard they have all been taken, and can be let go.
         with suppress(TimeoutError):
