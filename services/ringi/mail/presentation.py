@@ -1,9 +1,12 @@
 """An email as the text that the model reads."""
 
+import re
 from hashlib import blake2b
 from itertools import groupby
 
 from ringi.core.email import Attachment, Email
+
+OUR_TAG = re.compile(r"</?(?:headers|body|history|(?:unseen-)?attachment)-[0-9a-f]{8,16}>")
 
 
 def present(email: Email) -> str:

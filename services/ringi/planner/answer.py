@@ -13,6 +13,7 @@ from ringi.core.run import Run
 from ringi.errors import RingiError
 from ringi.hooks import Hook, describe
 from ringi.mail import draft_reply
+from ringi.mail.presentation import OUR_TAG
 
 CHECK_SECONDS = 30
 
@@ -61,6 +62,9 @@ class Reviewer:
             text, output, output_json = fields["text"], dict(answer)["output"], fields["output"]
         if not (text := text.strip()):
             return Faulted("empty_answer", "It was empty.")
+        # Small models copy the form of what they were given, and a customer would receive it.
+        if OUR_TAG.search(text):
+            return Faulted("draft_check", "It repeats the tags around the email. Write plain text.")
 
         facts = {
             "text": text,
