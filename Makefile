@@ -13,6 +13,11 @@ test: .venv/installed
 test-long: .venv/installed
 	$(BIN)/pytest -m long
 
+# Needs a model server: see docs/local-model.md.
+test-live: .venv/installed
+	@test -n "$(MODEL_URL)" || { echo "Name the server: make test-live MODEL_URL=http://127.0.0.1:8080"; exit 2; }
+	RINGI_TEST_MODEL_URL='$(MODEL_URL)' RINGI_TEST_MODEL_NAME='$(MODEL_NAME)' $(BIN)/pytest -m live --capture=no tests/live
+
 lint: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
