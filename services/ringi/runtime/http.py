@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
@@ -13,6 +13,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 
 from ringi.errors import RingiError
+from ringi.runtime.metrics import READY
 
 
 class _Server(uvicorn.Server):
@@ -24,12 +25,19 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serve_http(
-    host: str, port: int, problems: Callable[[], list[str]], routes: Sequence[BaseRoute]
+    host: str,
+    port: int,
+    problems: Callable[[], list[str]],
+    routes: Sequence[BaseRoute],
+    gauges: Callable[[], Awaitable[bytes]] | None = None,
 ) -> AsyncIterator[int]:
     """Serve in the background, and yield the port."""
 
     async def metrics(_: Request) -> Response:
-        return Response(generate_latest(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        # First, because measuring the fleet may add to the counters.
+        fleet = await gauges() if gauges else b""
+        READY.set(not problems())
+        return Response(generate_latest() + fleet, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def healthz(_: Request) -> Response:
         # An outage elsewhere is no reason to be restarted, so this says only that the loop turns.

@@ -1,0 +1,130 @@
+"""Gauges of the whole fleet. Only the oldest replica reports them, so that they can be summed.
+
+They are measured when Prometheus asks, so a fleet that nobody watches pays nothing for them.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import Generic, TypeVar, get_args
+
+from prometheus_client import generate_latest
+from prometheus_client.core import GaugeMetricFamily
+
+from ringi.core.run import Service
+from ringi.runtime import metrics
+from ringi.runtime.backend import Backend
+from ringi.runtime.census import Census, age, take_census
+from ringi.runtime.lag import Lag, measure_lag
+from ringi.runtime.logs import log, where
+from ringi.runtime.replicas import Heartbeat, live_replicas
+
+T = TypeVar("T")
+
+PAUSES = ("intake", "writes", "provider_busy", "provider_blocked")
+SCRAPE_WAIT = 0.4
+"""How long a scrape waits for fresh values. In an outage it must still deliver the counters."""
+MEASURE_SECONDS = 10
+STALE_SECONDS = 150
+
+
+class Reading(Generic[T]):
+    """The latest result of a measurement, of which only one runs at a time."""
+
+    def __init__(self, measure: Callable[[], Awaitable[T]]) -> None:
+        self._measure = measure
+        self._task: asyncio.Task[None] | None = None
+        self._value: T | None = None
+        self._at = 0.0
+
+    @property
+    def value(self) -> T | None:
+        return self._value if time.monotonic() - self._at < STALE_SECONDS else None
+
+    async def refresh(self) -> None:
+        if not self._task or self._task.done():
+            self._task = asyncio.create_task(self._take())
+        await asyncio.wait([self._task], timeout=SCRAPE_WAIT)
+
+    def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def _take(self) -> None:
+        try:
+            async with asyncio.timeout(MEASURE_SECONDS):
+                self._value, self._at = await self._measure(), time.monotonic()
+        except Exception as error:
+            # A gap in a graph is honest. A value that stands still looks like calm.
+            self._value = None
+            log.warning("some gauges could not be measured", **where(error))
+
+
+class Gauges:
+    def __init__(self, backend: Backend, heartbeat: Heartbeat) -> None:
+        self._store = backend.store
+        self._heartbeat = heartbeat
+        self._census = Reading(self._census_if_oldest)
+        self._lag = Reading(lambda: measure_lag(backend.settings))
+
+    async def scrape(self) -> bytes:
+        await self._census.refresh()
+        if self._census.value:
+            await self._lag.refresh()
+        return generate_latest(self)
+
+    def close(self) -> None:
+        self._census.close()
+        self._lag.close()
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        census = self._census.value
+        yield GaugeMetricFamily("ringi_fleet_reporter", "1 if it reports the fleet.", bool(census))
+        if census:
+            yield from _of_census(census)
+            if lag := self._lag.value:
+                yield from _of_lag(lag)
+
+    async def _census_if_oldest(self) -> Census | None:
+        await self._heartbeat.beat()
+        if [r.id for r in await live_replicas(self._store)][:1] != [self._heartbeat.id]:
+            return None
+        await metrics.count_tallies(self._store)
+        return await take_census(self._store)
+
+
+def _of_census(census: Census) -> Iterator[GaugeMetricFamily]:
+    for name, meaning, value in (
+        ("active_runs", "Runs that need a service.", census.runs["active"]),
+        ("oldest_active_run_age_seconds", "The longest active.", census.oldest_active_run_age),
+        ("pending_approvals", "Requests that wait for a person.", census.pending_approvals),
+        ("oldest_approval_age_seconds", "The longest wait.", census.oldest_approval_age),
+        ("unresolved_writes", "Runs with a write of unknown outcome.", census.unresolved_writes),
+        ("unpublished_batches", "Batches of events not yet in Kafka.", census.unpublished_batches),
+    ):
+        yield GaugeMetricFamily(f"ringi_{name}", meaning, value)
+
+    serving = {s: sum(s in r.services for r in census.replicas) for s in get_args(Service)}
+    yield _labelled("ringi_replicas", "Processes that run a service.", "service", serving)
+    since = {f"{s}_{p.trouble}" if p.trouble else s: p.since for s, p in census.pauses.items()}
+    paused = {scope: scope in since for scope in PAUSES}
+    ages = {scope: age(since[scope]) if scope in since else 0 for scope in PAUSES}
+    yield _labelled("ringi_paused", "1 while a pause is in force.", "scope", paused)
+    yield _labelled("ringi_pause_age_seconds", "How long a pause has lasted.", "scope", ages)
+
+
+def _of_lag(lag: Lag) -> Iterator[GaugeMetricFamily]:
+    records = {str(topic): waiting for topic, waiting in lag.records.items()}
+    yield _labelled("ringi_consumer_lag", "Records that wait in Kafka.", "topic", records)
+    if lag.intake_age is not None:
+        meaning = "How long the oldest email in Kafka has waited."
+        yield GaugeMetricFamily("ringi_intake_age_seconds", meaning, lag.intake_age)
+
+
+def _labelled(
+    name: str, meaning: str, label: str, values: Mapping[str, float]
+) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(name, meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
