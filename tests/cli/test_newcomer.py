@@ -1,0 +1,106 @@
+"""The commands that a newcomer runs first, each with a stack of its own."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from ringi.local.process import Child
+from tests.world import ROOT
+
+RINGI = [sys.executable, "-m", "ringi"]
+DEMO = {
+    "in-stock": ("drafted", None),
+    "shortage": ("drafted", None),
+    "mistyped-code": ("drafted", None),
+    "no-code": ("handed_off", "model_hand_off"),
+    "step-limit": ("handed_off", "step_limit"),
+}
+
+
+def run(*command: object, cwd: Path) -> subprocess.CompletedProcess[str]:
+    ran = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    return ran
+
+
+def check_demo(ran: subprocess.CompletedProcess[str]) -> None:
+    outcomes = {o["email_id"]: o for o in map(json.loads, ran.stdout.splitlines())}
+    assert {name: (o["status"], o["reason"]) for name, o in outcomes.items()} == DEMO
+    assert [e["arguments"] for e in outcomes["shortage"]["effects"]] == [
+        {"item_code": "B-20417", "qty": 80}
+    ]
+    assert "stand-in" in ran.stderr and "Approving for you" in ran.stderr
+
+
+def test_the_demo_runs_the_whole_job_and_leaves_nothing_behind(tmp_path: Path) -> None:
+    check_demo(run(*RINGI, "demo", "--json", cwd=tmp_path))
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_demo_asks_at_a_terminal_and_takes_no_for_an_answer(tmp_path: Path) -> None:
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"n\n")
+    ran = subprocess.run(
+        [*RINGI, "demo"], cwd=tmp_path, stdin=terminal, capture_output=True, text=True
+    )
+    os.close(keyboard), os.close(terminal)
+
+    assert "Approve? [y/N]" in ran.stdout and "approval rejected" in ran.stdout
+    assert 'ringi_loop_limit_hits_total{limit="steps"} 1' in ran.stdout
+
+
+def test_commands_find_the_dev_server_of_their_folder(tmp_path: Path) -> None:
+    email = {"id": "1", "from": "a@b.example", "text": "Please order 200 units of A-10293."}
+    (tmp_path / "email.json").write_text(json.dumps(email))
+
+    with Child([*RINGI, "dev"], tmp_path / "log", cwd=tmp_path) as dev:
+        dev.wait_until(lambda: "Ready" in dev.output())
+        servers = psutil.Process(dev.pid).children(recursive=True)
+        command = [*RINGI, "send", "email.json", "--wait"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, cwd=tmp_path, **pipes) as sending:
+            advice = next(
+                filter(None, (re.search(r"ringi (approve \S+)", x) for x in sending.stderr))
+            )
+            run(*RINGI, *advice[1].split(), cwd=tmp_path)
+            assert "We have ordered" in sending.stdout.read()
+
+    assert dev.returncode == 0
+    assert not any(server.is_running() for server in servers)
+    assert not (tmp_path / ".ringi" / "env").exists()
+
+
+def test_local_prints_where_its_servers_are(tmp_path: Path) -> None:
+    with Child([*RINGI, "local"], tmp_path / "log", cwd=tmp_path) as local:
+        local.wait_until(lambda: "Ready" in local.output())
+        assert re.search(r"^RINGI_KAFKA=127.0.0.1:\d+\nRINGI_REDIS=redis://", local.output(), re.M)
+        assert "No runs." in run(*RINGI, "runs", cwd=tmp_path).stdout
+    assert local.returncode == 0
+
+
+def test_a_new_project_passes_its_own_test(tmp_path: Path) -> None:
+    run(*RINGI, "init", "desk", cwd=tmp_path)
+
+    assert "1 passed" in run(sys.executable, "-m", "pytest", cwd=tmp_path / "desk").stdout
+    again = subprocess.run([*RINGI, "init", "desk"], cwd=tmp_path, capture_output=True, text=True)
+    assert again.returncode == 1 and "would be overwritten" in again.stderr
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_demo_works_when_installed_elsewhere(source: str, tmp_path: Path) -> None:
+    uv, url = (sys.executable, "-m", "uv"), f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        run(*uv, "build", "--wheel", "--out-dir", tmp_path, cwd=ROOT)
+        url = next(tmp_path.glob("*.whl")).as_uri()
+    run(*uv, "venv", "--python", sys.executable, "venv", cwd=tmp_path)
+    run(*uv, "pip", "install", "--python", "venv", f"ringi[local] @ {url}", cwd=tmp_path)
+
+    check_demo(run(tmp_path / "venv/bin/ringi", "demo", "--json", cwd=tmp_path))
