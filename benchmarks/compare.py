@@ -36,6 +36,8 @@ from ringi.errors import RingiError
 # "ringi" is held to the targets.
 CONTENDERS = {
     "bare": "benchmarks.contenders.bare:Bare",
+    "ringi": "benchmarks.contenders.ringi:ThreeProcesses",
+    "ringi-all": "benchmarks.contenders.ringi:ServeAll",
     "langgraph": "benchmarks.contenders.langgraph:LangGraph",
     "dbos": "benchmarks.contenders.dbos:Dbos",
     "temporal": "benchmarks.contenders.temporal:Temporal",
