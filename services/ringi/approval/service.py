@@ -8,6 +8,7 @@ from starlette.routing import BaseRoute
 
 from ringi.agent import Agent
 from ringi.approval.decisions import Decisions
+from ringi.approval.inbox.app import Inbox
 from ringi.core.events import Event, Requested
 from ringi.core.run import Service
 from ringi.runtime.backend import Backend
@@ -20,13 +21,14 @@ from ringi.runtime.worker import Lease, Worker
 class Approvals:
     name: Service = "approval"
     step_timeout: float = 60
-    routes: Sequence[BaseRoute] = ()
+    problem = None
 
     def __init__(self, agent: Agent, backend: Backend) -> None:
         keys = Keys(backend.settings)
         keys.check_rules()
         self._backend = backend
         self._decisions = Decisions(agent.name, backend, keys)
+        self.routes: Sequence[BaseRoute] = Inbox(agent.name, backend).routes
 
     def subscriptions(self, worker: Worker) -> Sequence[Subscription]:
         return [Subscription(self._backend.settings, "decisions", self._decisions.handle)]

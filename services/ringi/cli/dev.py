@@ -1,7 +1,9 @@
 """`ringi local` and `ringi dev`."""
 
+import getpass
 import os
 import signal
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +21,8 @@ from ringi.runtime.keys import new_key
 from ringi.runtime.settings import LOCAL_ENV, Settings, load_settings
 
 app = typer.Typer()
+
+INBOX_PORT = 8000
 
 
 @app.command()
@@ -48,20 +52,42 @@ def dev(
         if target == STOCK_DESK and not os.environ.get("RINGI_MODEL_BASE_URL"):
             model_env |= stack.enter_context(stock_desk_model(model))
         env = stack.enter_context(_local_stack())
-        settings = load_settings(env | model_env, http_port=os.environ.get("RINGI_HTTP_PORT") or 0)
+        settings = load_settings(
+            env | model_env,
+            http_port=os.environ.get("RINGI_HTTP_PORT") or _inbox_port(),
+            # One developer has to be able to play both parts in a two-person rule.
+            decision_key_rules={"local": {"trusted": True}},
+        )
         run(_serve(agent, settings), log_level=settings.log_level)
 
 
 async def _serve(agent: Agent, settings: Settings) -> None:
+    from ringi.approval.inbox.passes import Passes
     from ringi.serving import serving
 
     stop = stop_signal()
     async with serving(agent, settings) as port:
         tune_for_serving()
+        origin = f"http://127.0.0.1:{port}"
+        with LOCAL_ENV.open("a") as shared:
+            shared.write(f"RINGI_INBOX_URL={origin}\n")
+        passes = Passes(settings.model_copy(update={"inbox_url": origin}))
+        link = passes.link(os.environ.get("RINGI_USER") or getpass.getuser(), roles=None)
         err.print(f"Ready: {agent.name} is running. Ctrl-C stops it.", style="green")
-        err.print(f"Metrics: http://127.0.0.1:{port}/metrics", soft_wrap=True)
+        err.print(f"Inbox: {link}", soft_wrap=True)
+        err.print("That link works once. `ringi inbox NAME` makes another.", style="dim")
+        err.print(f"Metrics: {origin}/metrics", soft_wrap=True)
         err.print("In another terminal in this folder, try `ringi send FILE --wait`.")
         await stop.wait()
+
+
+def _inbox_port() -> int:
+    """The usual port, so that a bookmark keeps working. Any port, if something else has it."""
+    try:
+        socket.create_server(("127.0.0.1", INBOX_PORT)).close()
+    except OSError:
+        return 0
+    return INBOX_PORT
 
 
 @contextmanager

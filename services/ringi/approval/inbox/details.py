@@ -1,0 +1,112 @@
+"""The pages about one thing: a request, where it is also decided, and a run."""
+
+from typing import Any, Literal
+
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from ringi.approval.inbox.deciding import answer_to, decide
+from ringi.approval.inbox.form import Form
+from ringi.approval.inbox.visit import Visit, see
+from ringi.core.announce import request_context
+from ringi.core.base import Json
+from ringi.core.decisions import latest
+from ringi.core.identity import run_id_of
+from ringi.core.messages import Decision
+from ringi.core.policy import Vote, already_counted
+from ringi.core.run import OpenCall, Run
+from ringi.core.steps import ApprovalStep
+from ringi.runtime.store import clock
+from ringi.runtime.subjects import related_writes
+
+MAX_COMMENT = 4000
+_VERDICTS: dict[str, Literal["approve", "reject"]] = {"approve": "approve", "reject": "reject"}
+
+
+async def show_run(visit: Visit) -> Response:
+    return await visit.page("run", run=await _run(visit))
+
+
+async def show_request(visit: Visit) -> Response:
+    run, standing, call = await _request(visit)
+    sent = visit.request.query_params.get("sent", "")
+    if not (sent.isascii() and sent.isdigit() and len(sent) < 9):
+        return await _page(visit, run, standing, call)
+    answer = answer_to(run, standing.approval_id, visit.who.person, int(sent))
+    return await _page(visit, run, standing, call, answer=answer, unanswered=call and not answer)
+
+
+async def decide_request(visit: Visit) -> Response:
+    run, standing, call = await _request(visit)
+    who, verdict = visit.who, _VERDICTS.get(visit.form.get("decision", ""))
+    comment = visit.form.get("comment", "").replace("\r\n", "\n").strip() or None
+    if not verdict:
+        raise HTTPException(400, "The form said neither approve nor reject, so nothing was sent.")
+    if call and call.gate and not visit.has_role(call.gate.role):
+        raise HTTPException(403, f"This request needs the role {call.gate.role}, which you lack.")
+
+    # A request that has ended gets the decision all the same, to be refused and put on record.
+    form = Form(await _schema(visit, run, call), call.arguments if call else {}, visit.form)
+    edit = form.edit() if verdict == "approve" else None
+    if comment and len(comment) > MAX_COMMENT:
+        form.problems["comment"] = f"A comment is at most {MAX_COMMENT} characters."
+    if form.problems:
+        return await _page(visit, run, standing, call, 422, form=form)
+
+    decision = Decision(standing.approval_id, verdict, who.person, edit or None, comment)
+    answer = await decide(visit.backend, visit.door.passes.keys, who.key, decision, len(run.steps))
+    if answer and answer.type == "decision_refused" and answer.status == "pending":
+        # Not a redirect, so that what they typed is still there to correct.
+        return await _page(visit, *await _request(visit), 422, form=form, answer=answer)
+    return see(f"/requests/{standing.approval_id}?sent={len(run.steps)}")
+
+
+async def _run(visit: Visit) -> Run:
+    if stored := await visit.backend.store.load(run_id_of(visit.request.path_params["id"])):
+        return stored.run
+    raise HTTPException(404, "There is no such run, or it is no longer kept.")
+
+
+async def _request(visit: Visit) -> tuple[Run, ApprovalStep, OpenCall | None]:
+    """The run, where the request stands, and its call if it can still be decided."""
+    run, approval_id = await _run(visit), visit.request.path_params["id"]
+    if not (standing := latest(run, approval_id)):
+        raise HTTPException(404, "There is no such request.")
+    call = next((c for c in run.calls if c.approval_id == approval_id and c.undecided), None)
+    return run, standing, call
+
+
+async def _schema(visit: Visit, run: Run, call: OpenCall | None) -> Json:
+    return (await visit.backend.store.prompt(run.prompt)).schema_of(call.tool) if call else {}
+
+
+async def _page(
+    visit: Visit,
+    run: Run,
+    standing: ApprovalStep,
+    call: OpenCall | None,
+    status: int = 200,
+    **given: Any,
+) -> Response:
+    steps = [step for step in run.every(ApprovalStep) if step.call_id == standing.call_id]
+    newest = [step.approval_id for step in steps if step.type == "requested"][-1]
+    values: Json = {
+        "run": run,
+        "standing": standing,
+        "call": call,
+        "answer": None,
+        "unanswered": False,
+        "asked": call.asked if call else steps[0].arguments,
+        "successor": newest if newest != standing.approval_id else None,
+        "result": next((r for r in run.results if r.approval_id == standing.approval_id), None),
+    }
+    if call:
+        who, schema = visit.who, await _schema(visit, run, call)
+        related = await related_writes(visit.backend.store, run, call)
+        signer = visit.door.passes.keys.signer(who.key)
+        values |= {
+            "about": request_context(run, call, schema, related, clock()),
+            "form": Form(schema, call.arguments),
+            "counted": already_counted(Vote(who.person, who.key, ""), signer, call.votes),
+        }
+    return await visit.page("request", status, **values | given)

@@ -1,0 +1,51 @@
+"""`ringi inbox`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ringi.approval.inbox.passes import MAX_SESSION_HOURS, SESSION_HOURS, Passes
+from ringi.approval.inbox.sessions import Sessions
+from ringi.cli.output import err, plain
+from ringi.cli.running import run
+from ringi.runtime.settings import load_settings
+from ringi.runtime.store import open_store
+
+app = typer.Typer()
+
+
+@app.command()
+def inbox(
+    person: Annotated[str, typer.Argument(help="The name that their decisions will carry.")],
+    roles: Annotated[
+        list[str] | None, typer.Option("--role", help="A role that they hold. Repeat for more.")
+    ] = None,
+    hours: Annotated[
+        int, typer.Option(min=1, max=MAX_SESSION_HOURS, help="How long they stay signed in.")
+    ] = SESSION_HOURS,
+    key: Annotated[
+        str | None, typer.Option(help="The key that signs for them. By default, the first.")
+    ] = None,
+    sign_out: Annotated[
+        bool, typer.Option("--sign-out", help="Instead, end their sessions and void their links.")
+    ] = False,
+) -> None:
+    """Print a link that signs one person in to the approval inbox."""
+    settings = load_settings()
+
+    async def close_all() -> None:
+        async with open_store(settings) as store:
+            await Sessions(store).close_all(person)
+
+    if sign_out:
+        run(close_all())
+        err.print(f"{plain(person)} is signed out everywhere.")
+        return
+    sys.stdout.write(Passes(settings).link(person, roles or (), key, hours) + "\n")
+    sys.stdout.flush()
+    held = f"with the roles {', '.join(roles)}" if roles else "with no role"
+    err.print(
+        plain(f"It works once, within an hour, and signs {person} in for {hours} h {held}."),
+        style="dim",
+    )
