@@ -97,14 +97,17 @@ def on_edit_checked(run: Run, event: EditChecked, now: float) -> Run:
         gate=gate,
         votes=(),
     )
-    if gate.people == 1:
+    # A tool that checks people's roles itself has checked only for the role that it was shown.
+    counts = gate.role in (None, call.gate.role)
+    if gate.people == 1 and counts:
         return _count(run, edited, vote, now)
     # The others must approve what they can see, so the edited call becomes a new request.
     detail = f"{vote.by} edited it. A new request follows."
     run = run.with_step(
         signed(step_for(call, "withdrawn", "withdrawn", now, reason="edited", detail=detail), vote)
     )
-    return run.with_call(replace(edited, stage="gated", approval_id=None, votes=(vote,)))
+    votes = (vote,) if counts else ()
+    return run.with_call(replace(edited, stage="gated", approval_id=None, votes=votes))
 
 
 def _count(run: Run, call: OpenCall, vote: Vote, now: float) -> Run:
