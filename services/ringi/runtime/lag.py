@@ -4,7 +4,11 @@ import asyncio
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError
+from aiokafka.errors import (
+    GroupAuthorizationFailedError,
+    GroupCoordinatorNotAvailableError,
+    KafkaError,
+)
 
 from ringi.core.base import Value
 from ringi.core.messages import Topic
@@ -15,6 +19,7 @@ from ringi.runtime.store import clock
 
 CONSUMED: tuple[Topic, ...] = ("emails", "decisions", *WAKE_UPS)
 
+Offsets = dict[TopicPartition, int]
 Spans = dict[TopicPartition, range]
 
 
@@ -26,42 +31,54 @@ class Lag(Value, frozen=True):
 
 
 async def measure_lag(settings: Settings) -> Lag:
+    """It can wait for ever on a broken broker, so give it a timeout."""
     # The least that can be fetched: only the first record of each partition is wanted.
     options = {"enable_auto_commit": False, "max_partition_fetch_bytes": 1, "fetch_max_wait_ms": 20}
     async with (
         connected(settings, AIOKafkaAdminClient) as admin,
         connected(settings, AIOKafkaConsumer, **options) as consumer,
     ):
-        found = await asyncio.gather(*(_waiting(settings, admin, consumer, t) for t in CONSUMED))
-        waiting = {t: spans for t, spans in zip(CONSUMED, found, strict=True) if spans is not None}
+        known = await consumer._client.fetch_all_metadata()
+        # Otherwise the consumer stops to look each topic up as it comes to it.
+        await consumer._client.set_topics(list(known.topics() & {*map(settings.topic, CONSUMED)}))
+        waiting: dict[Topic, Spans] = {}
+        for name in CONSUMED:
+            topic = settings.topic(name)
+            partitions = [TopicPartition(topic, n) for n in known.partitions_for_topic(topic) or ()]
+            if partitions and (committed := await _committed(admin, settings, name)) is not None:
+                live = name == "emails" and settings.shadow_of is not None
+                waiting[name] = await _waiting(consumer, partitions, committed, from_end=live)
         return Lag(
             {topic: sum(map(len, spans.values())) for topic, spans in waiting.items()},
             await _age(consumer, waiting["emails"]) if "emails" in waiting else None,
         )
 
 
-async def _waiting(
-    settings: Settings, admin: AIOKafkaAdminClient, consumer: AIOKafkaConsumer, name: Topic
-) -> Spans | None:
-    """The offsets that a topic's group has yet to commit."""
-    topic = settings.topic(name)
-    partitions = [TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic) or ()]
-    if not partitions:
-        return None
-    try:
-        committed = await admin.list_consumer_group_offsets(settings.group(name))
-    except KafkaError as error:
-        if not error.retriable:
+async def _committed(admin: AIOKafkaAdminClient, settings: Settings, name: Topic) -> Offsets | None:
+    while True:
+        try:
+            found = await admin.list_consumer_group_offsets(settings.group(name))
+        except GroupAuthorizationFailedError:
             return None
-        # A broker that has never had a consumer has no coordinator yet. Any other should answer.
-        if "__consumer_offsets" in await admin.list_topics():
-            raise
-        committed = {}
+        except GroupCoordinatorNotAvailableError:
+            # A new broker sets its coordinator up when it is first asked for one.
+            await asyncio.sleep(0.2)
+        else:
+            return {partition: at.offset for partition, at in found.items()}
+
+
+async def _waiting(
+    consumer: AIOKafkaConsumer,
+    partitions: list[TopicPartition],
+    committed: Offsets,
+    *,
+    from_end: bool,
+) -> Spans:
     firsts = await consumer.beginning_offsets(partitions)
     ends = await consumer.end_offsets(partitions)
-    starts = ends if name == "emails" and settings.shadow_of else firsts
-    starts = starts | {p: max(at.offset, firsts[p]) for p, at in committed.items() if p in firsts}
-    return {p: range(starts[p], ends[p]) for p in partitions if starts[p] < ends[p]}
+    starts = (ends if from_end else firsts) | committed
+    spans = {p: range(max(starts[p], firsts[p]), ends[p]) for p in partitions}
+    return {partition: span for partition, span in spans.items() if span}
 
 
 async def _age(consumer: AIOKafkaConsumer, waiting: Spans) -> float | None:

@@ -96,6 +96,7 @@ _start_at_zero(
     DENIALS, ["unknown_tool", "invalid_arguments", "limit", "duplicate", "facts_changed"]
 )
 _start_at_zero(DEAD_LETTERS, ["unreadable", "too_old", "bad_signature"])
+_start_at_zero(PUBLISH_FAILURES, ["outcomes", "approvals", "steps", "dead-letters", *WAKE_UPS])
 _start_at_zero(CONSUMER_RESTARTS, ["emails", "decisions", *WAKE_UPS])
 
 
