@@ -9,7 +9,6 @@ import typer
 
 from ringi.agent import Agent, load_agent
 from ringi.cli.output import AsJson, err, out, plain, print_json, table
-from ringi.core.conversation import ToolSpec
 from ringi.executor.survey import ServerReport, check_servers, tools_of
 from ringi.planner.prompt import build_prompt
 from ringi.planner.providers import strict_tools
@@ -70,7 +69,7 @@ def _rows(agent: Agent, model: str, reports: list[ServerReport]) -> list[Row]:
             policy=_policy(tool) if tool else "no approval",
             strict=spec.name in strict,
             on_demand=spec.deferred,
-            tokens=_tokens(spec),
+            tokens=spec.tokens,
             protocol=server.version if server else None,
         )
         for spec in prompt.tools
@@ -86,11 +85,6 @@ def _policy(tool: Tool) -> str:
         words += [f"{policy.people} people"] * (policy.people > 1)
     options = ("limit", "recheck", "reconcile", "idempotent")
     return ", ".join([*words, *(option for option in options if getattr(tool, option))])
-
-
-def _tokens(spec: ToolSpec) -> int:
-    """Four bytes of JSON to a token. A true count needs the provider's own tokenizer."""
-    return len(msgspec.json.encode([spec.name, spec.description, spec.schema])) // 4
 
 
 def _print(rows: list[Row], model: str, reports: list[ServerReport]) -> None:

@@ -24,6 +24,11 @@ class ToolSpec(Value, frozen=True):
     deferred: bool = False
     """Kept out of the model's sight until it searches for it."""
 
+    @property
+    def tokens(self) -> int:
+        """Four bytes of JSON to a token. A true count needs the provider's own tokenizer."""
+        return len(msgspec.json.encode([self.name, self.description, self.schema])) // 4
+
 
 class Prompt(Value, frozen=True):
     """Everything ahead of the messages. A run keeps the one it started with."""
@@ -129,6 +134,8 @@ class Cost(Value, frozen=True):
     usd: Decimal
     saved_usd: Decimal = Decimal(0)
     """What the same tokens would have cost with no cache, less `usd`."""
+    tools_usd: Decimal = Decimal(0)
+    """The part of `usd` that paid for tool definitions. An estimate: no provider reports it."""
 
 
 Trouble = Literal[

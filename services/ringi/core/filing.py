@@ -12,7 +12,7 @@ from ringi.core.base import Value
 from ringi.core.email import Email
 from ringi.core.identity import correspondent, correspondent_of, digest
 from ringi.core.run import Run
-from ringi.core.steps import Action, ApprovalStep, Result, Turn
+from ringi.core.steps import Action, ApprovalStep, Ending, Result, Turn
 
 Listing = tuple[str, str, float]
 """An index, a member and its score."""
@@ -105,7 +105,10 @@ def spending(before: Run | None, run: Run) -> Counter[tuple[str, str]]:
         turns = run.every(Turn)[before.turns :]
     else:
         turns = run.since_resumed(Turn)
-        totals[day_of(ending.at), f"{ending.status}|{turns[-1].model if turns else ''}|runs"] = 1
+        day, heading = day_of(ending.at), f"{ending.status}|{turns[-1].model if turns else ''}"
+        totals[day, f"{heading}|runs"] = 1
+        if len(run.every(Ending)) > 1:
+            totals[day, f"{heading}|retries"] = 1
     for turn in turns:
         measures = {"turns": 1, "unpriced_turns": int(not turn.cost)}
         if usage := turn.usage:
@@ -113,6 +116,7 @@ def spending(before: Run | None, run: Run) -> Counter[tuple[str, str]]:
         if cost := turn.cost:
             measures["nano_usd"] = round(cost.usd * NANO)
             measures["saved_nano_usd"] = round(cost.saved_usd * NANO)
+            measures["tools_nano_usd"] = round(cost.tools_usd * NANO)
         day = day_of(turn.at)
         for measure, amount in measures.items():
             if amount:

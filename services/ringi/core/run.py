@@ -109,6 +109,9 @@ class Run(Value, frozen=True):
     failures: int = 0
     crashes: int = 0
     traceparent: str | None = None
+    """The sender's, which its trace continues."""
+    trace: str | None = None
+    """The `traceparent` of its own span, if tracing was on when it began."""
     shadow: bool = False
 
     @property

@@ -15,7 +15,7 @@ from ringi.core.steps import Result, ResultStatus
 from ringi.errors import NotPerformed
 from ringi.executor.checks import Allowed
 from ringi.hooks import describe, printable
-from ringi.runtime import metrics
+from ringi.runtime import metrics, tracing
 from ringi.runtime.logs import log, where
 from ringi.runtime.store import clock
 
@@ -76,7 +76,8 @@ class Invocation:
         """Look for the write. Not finding it proves nothing: a stalled worker may yet make it."""
         if look := self._tool.hooks.get("reconcile"):
             try:
-                found = await look(self._allowed.facts, self._tool.timeout)
+                with tracing.calling(self._allowed.call.id):
+                    found = await look(self._allowed.facts, self._tool.timeout)
             except Exception as error:
                 log.warning("reconcile failed", tool=self._tool.name, **where(error))
             else:
@@ -92,7 +93,8 @@ class Invocation:
         if tool.call_parameter:
             values = values | {tool.call_parameter: self._allowed.call}
         try:
-            return await tool.hooks["run"](values, tool.timeout)
+            with tracing.calling(self._allowed.call.id):
+                return await tool.hooks["run"](values, tool.timeout)
         except Exception as error:
             metrics.TOOL_ERRORS.labels(tool.name, self._explain(error)[0]).inc()
             if not isinstance(error, NotPerformed):

@@ -21,7 +21,7 @@ from ringi.errors import RingiError
 from ringi.mail import NotAnEmail, check_event_type, read_email
 from ringi.planner.prompts import Prompts
 from ringi.planner.threads import join_thread
-from ringi.runtime import metrics
+from ringi.runtime import metrics, tracing
 from ringi.runtime.backend import Backend
 from ringi.runtime.dead_letters import dead_letter, header, place_of, time_of
 from ringi.runtime.listing import count, members
@@ -37,7 +37,7 @@ BYTES_PER_RUN = 2**17
 """Large emails in progress may add up to `max_active_runs` times this: 250 MiB by default."""
 BYTES_PER_LOOK = 2**23
 
-_TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Intake:
@@ -155,6 +155,7 @@ class Intake:
             ends_by=now + self._limits.time,
             steps=(Received(now, email, sent_at, thread),),
             traceparent=traceparent[0] if traceparent else None,
+            trace=tracing.begin(self._agent.name, traceparent[0] if traceparent else None),
             shadow=self._settings.shadow_of is not None,
         )
         events = [Halted(halt)] if halt else []

@@ -37,7 +37,7 @@ class Prices:
         self._table = get_snapshot()
         self._listings: dict[str, ModelInfo | None] = {}
 
-    def cost(self, model: str, usage: Usage | None) -> Cost | None:
+    def cost(self, model: str, usage: Usage | None, tool_tokens: int = 0) -> Cost | None:
         """The price of one call, or None if it is not known.
 
         Never pass summed usage: rates rise with the size of a single prompt.
@@ -49,7 +49,17 @@ class Prices:
         fresh = max(usage.input_tokens - read - written, 0)
         cached = read * rates.cache_read + written * rates.cache_write
         usd = fresh * rates.input + cached + usage.output_tokens * rates.output
-        return Cost(usd / _MILLION, ((read + written) * rates.input - cached) / _MILLION)
+        saved = (read + written) * rates.input - cached
+        # Tool definitions lead the prompt, so they are the first tokens to be cached.
+        tools = Decimal(0)
+        for tokens, rate in (
+            (read, rates.cache_read),
+            (written, rates.cache_write),
+            (fresh, rates.input),
+        ):
+            tools += min(tokens, tool_tokens) * rate
+            tool_tokens = max(tool_tokens - tokens, 0)
+        return Cost(usd / _MILLION, saved / _MILLION, tools / _MILLION)
 
     def _rates(self, model: str, input_tokens: int) -> _Rates | None:
         provider, _, name = model.partition(":")

@@ -18,7 +18,7 @@ from ringi.planner.pacing import Pacing
 from ringi.planner.prices import Prices
 from ringi.planner.prompts import Prompts
 from ringi.planner.providers import Provider, connect
-from ringi.runtime import metrics
+from ringi.runtime import metrics, tracing
 from ringi.runtime.backend import Backend
 from ringi.runtime.logs import log
 from ringi.runtime.settings import Settings
@@ -73,6 +73,7 @@ class Planner:
         try:
             reply = await self._ask(prompt, run)
         except ModelError as error:
+            tracing.model_failed(run, model, started, error.trouble)
             return [await self._trouble(error, started)]
         now = clock()
         await self._pacing.succeeded(started)
@@ -80,6 +81,7 @@ class Planner:
         calls = reply.calls if reply.stop == "calls" else ()
         if any(spec.deferred for spec in prompt.tools):
             calls = tuple(map(unwrapped, calls))
+        tool_tokens = sum(spec.tokens for spec in prompt.tools if not spec.deferred)
         turn = Turn(
             at=now,
             seconds=round(now - started, 3),
@@ -89,7 +91,7 @@ class Planner:
             text=reply.text,
             calls=calls,
             usage=reply.usage,
-            cost=self._prices.cost(model, reply.usage),
+            cost=self._prices.cost(model, reply.usage, tool_tokens),
             detail=reply.detail,
         )
         verdict = None

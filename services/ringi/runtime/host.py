@@ -13,7 +13,7 @@ from ringi.agent import Agent
 from ringi.core.identity import is_run_id
 from ringi.core.messages import Topic
 from ringi.core.run import Service
-from ringi.runtime import metrics
+from ringi.runtime import metrics, step_facts, tracing
 from ringi.runtime.backend import Backend
 from ringi.runtime.gauges import Gauges
 from ringi.runtime.http import serve_http
@@ -56,12 +56,16 @@ async def host(
     async with AsyncExitStack() as stack:
         port = DEFAULT_PORTS.get(tuple(opener.__name__ for opener in openers), 8000)
         port = port if settings.http_port is None else settings.http_port
+        role = openers[0].__name__.replace("open_", "ringi-") if len(openers) == 1 else "ringi"
+        tracers = await stack.enter_async_context(tracing.exporting(role))
         if not (backend := await wait_for_backend(stack, settings, port, stop)):
             return
         services = [await stack.enter_async_context(opener(agent, backend)) for opener in openers]
         names = tuple(service.name for service in services)
         worker = backend.runs.taker = Worker(settings, backend.runs, services)
-        backend.runs.observers.append(metrics.observe)
+        backend.runs.observers += [metrics.observe, step_facts.log_hand_offs, *tracers]
+        if settings.log_level == "debug":
+            backend.runs.observers.append(step_facts.log_steps)
         subscriptions = [
             *(
                 Subscription(settings, WAKE_UP_TOPIC[n], _waker(worker, n), worker.room)

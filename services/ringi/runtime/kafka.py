@@ -46,7 +46,7 @@ class Record(NamedTuple):
 Failure = tuple[Record, BaseException]
 
 
-def record_of(message: Outgoing, key: str) -> Record:
+def record_of(message: Outgoing, key: str, trace: str | None = None) -> Record:
     """A public message with its CloudEvents binary-mode headers."""
     headers = (
         ("content-type", b"application/json"),
@@ -54,6 +54,7 @@ def record_of(message: Outgoing, key: str) -> Record:
         ("ce_type", message.ce_type.encode()),
         ("ce_source", b"ringi"),
         ("ce_id", message.id.encode()),
+        *([("traceparent", trace.encode())] if trace else ()),
     )
     return Record(message.topic, key.encode(), _encode(message), headers)
 

@@ -7,6 +7,7 @@ from ringi.core import transitions
 from ringi.core.conversation import Media
 from ringi.core.events import Event
 from ringi.core.run import Run
+from ringi.runtime import unobserved
 from ringi.runtime.kafka import record_of
 from ringi.runtime.outbox import Outbox, pack
 from ringi.runtime.settings import Settings
@@ -62,7 +63,7 @@ class Runs:
             lease, until = "", transitions.deadline(run, now)
 
         stored = Stored(run, new_token(), lease, until)
-        records = [record_of(message, run.id) for message in messages]
+        records = [record_of(message, run.id, run.trace) for message in messages]
         # One write for both. If the run were saved and the worker died before publishing, the
         # email would count as answered while nobody downstream ever heard of its draft.
         if not await self.store.commit(seen, stored, pack(records) if records else None, media):
@@ -76,4 +77,6 @@ class Runs:
             self._outbox.wake(service, run.id)
         for observe in self.observers:
             observe(seen.run, run, events)
+        if not self.observers:
+            await unobserved.leave(self.store, seen.run, run)
         return stored

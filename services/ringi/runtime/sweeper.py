@@ -9,6 +9,7 @@ import time
 
 from ringi.core import transitions
 from ringi.core.events import Due
+from ringi.runtime import unobserved
 from ringi.runtime.backend import Backend
 from ringi.runtime.logs import log, where
 from ringi.runtime.outbox import unpack
@@ -28,9 +29,17 @@ async def sweep(backend: Backend) -> None:
 
 async def _attend(backend: Backend, member: str) -> None:
     try:
+        if unobserved.MARK in member:
+            return await _observe(backend, member)
         await (_republish if "/" in member else _advance)(backend, member)
     except Exception as error:
         log.error("a deadline could not be met", run_id=member.partition("/")[0], **where(error))
+
+
+async def _observe(backend: Backend, note: str) -> None:
+    if transition := await unobserved.collect(backend.store, note):
+        for observe in backend.runs.observers:
+            observe(*transition, ())
 
 
 async def _republish(backend: Backend, batch: str) -> None:

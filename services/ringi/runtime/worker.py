@@ -9,10 +9,12 @@ from structlog.contextvars import bind_contextvars
 
 from ringi.core.events import Due, Event
 from ringi.core.run import Run, Service
+from ringi.runtime import tracing
 from ringi.runtime.listing import count
 from ringi.runtime.logs import log, where
 from ringi.runtime.runs import Runs
 from ringi.runtime.settings import Settings
+from ringi.runtime.step_facts import ids_of
 from ringi.runtime.store import Stored, clock
 
 # When a worker dies, every run it held is a suspect. Once is bad luck. After twice they go a few
@@ -151,10 +153,11 @@ class Worker:
 
     async def _work(self, stored: Stored) -> None:
         lease = Lease(self._runs, stored)
-        bind_contextvars(run_id=stored.run.id)
+        bind_contextvars(**ids_of(stored.run))
         self._leases.add(lease)
         try:
-            await self._take_steps(lease)
+            with tracing.working_on(stored.run):
+                await self._take_steps(lease)
         except LeaseLost:
             log.warning("the run went to another worker")
         finally:

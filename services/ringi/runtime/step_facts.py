@@ -1,0 +1,50 @@
+"""What logs and spans may say of a run: ids, codes and numbers, and nothing that anyone wrote."""
+
+from collections.abc import Sequence
+
+from ringi.core.announce import step_event
+from ringi.core.base import Json
+from ringi.core.events import Event
+from ringi.core.run import Run
+from ringi.core.steps import Ending, Result
+from ringi.runtime.logs import log
+
+UNCHECKED = "(unchecked)"
+
+
+def ids_of(run: Run) -> Json:
+    """A run that Ringi does not trace may still belong to its sender's trace."""
+    trace = run.trace or run.traceparent
+    return {"run_id": run.id, "trace_id": trace and trace[3:35]}
+
+
+def tool_of(result: Result) -> str:
+    """Until the executor has found it on the allow-list, a tool's name is the model's own text."""
+    unchecked = result.status == "skipped" and not result.approval_id
+    return UNCHECKED if unchecked or result.cause == "unknown_tool" else result.tool
+
+
+def log_hand_offs(before: Run, run: Run, events: Sequence[Event]) -> None:
+    for step in run.steps[len(before.steps) :]:
+        if type(step) is Ending and step.status == "handed_off":
+            log.warning("handed off", reason=step.reason, model_turns=run.turns, **ids_of(run))
+
+
+def log_steps(before: Run, run: Run, events: Sequence[Event]) -> None:
+    for seq in range(len(before.steps), len(run.steps)):
+        step = run.steps[seq]
+        facts: Json = {}
+        if isinstance(step, Ending):
+            facts = {"kind": "outcome", "status": step.status, "reason": step.reason}
+        elif record := step_event(run, seq):
+            facts = {
+                "kind": record.kind,
+                "status": record.status,
+                "model": record.model,
+                "tool": tool_of(step) if isinstance(step, Result) else record.tool,
+                "call_id": record.call_id,
+                "reason": None if record.kind == "model" else record.reason,
+                "seconds": record.seconds,
+            }
+        known = {name: value for name, value in facts.items() if value is not None}
+        log.debug("step", seq=seq, **known, **ids_of(run))

@@ -1,0 +1,82 @@
+"""Where tracing touches a run. With no OTEL_ variable set, OpenTelemetry is never imported.
+
+A run's trace is chosen once, at intake, and stored on it. `spans` says which spans its steps
+become, and `otel` sends them. No span is ever held open, so a restart has none to lose.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from ringi.core.conversation import Trouble
+from ringi.core.run import Run
+from ringi.runtime import spans
+from ringi.runtime.runs import Observer
+from ringi.runtime.store import clock
+
+if TYPE_CHECKING:
+    from ringi.runtime.otel import Tracer
+
+_ASKED_BY = (
+    "OTEL_EXPORTER_OTLP_ENDPOINT",
+    "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
+    "OTEL_TRACES_EXPORTER",
+)
+
+_tracer: "Tracer | None" = None
+"""One to a process, as OpenTelemetry's own provider is."""
+_trace: ContextVar[str | None] = ContextVar("trace", default=None)
+
+
+def wanted() -> bool:
+    asked, disabled, exporter = (
+        any(map(os.environ.get, _ASKED_BY)),
+        os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true",
+        os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower(),
+    )
+    return asked and not disabled and exporter != "none"
+
+
+@asynccontextmanager
+async def exporting(service: str) -> AsyncIterator[list[Observer]]:
+    """Yield the observer that sends spans, if any is wanted. Leaving sends those still queued."""
+    global _tracer
+    if not wanted():
+        yield []
+        return
+    from ringi.runtime.otel import Tracer
+
+    tracer = _tracer = _tracer or Tracer(service)
+    try:
+        yield [tracer.observe]
+    finally:
+        await asyncio.to_thread(tracer.flush)
+
+
+def begin(agent: str, upstream: str | None) -> str | None:
+    """The `Run.trace` of a new run."""
+    return _tracer.begin(f"invoke_agent {agent}", upstream) if _tracer else None
+
+
+def working_on(run: Run) -> AbstractContextManager[object]:
+    """Put the spans that users' checks and policies make under the run's."""
+    if not _tracer:
+        return nullcontext()
+    _trace.set(run.trace)
+    return _tracer.under(run.trace, run.trace and spans.parent_of(run, len(run.steps)))
+
+
+def calling(call_id: str) -> AbstractContextManager[object]:
+    """Put the spans that a tool makes under its call's, which is sent once it has a result."""
+    if not _tracer or not (trace := _trace.get()):
+        return nullcontext()
+    return _tracer.under(trace, spans.call_span_id(trace, call_id))
+
+
+def model_failed(run: Run, model: str, started: float, trouble: Trouble) -> None:
+    """A call that gave no reply is no step, so no observer would hear of it."""
+    if _tracer and run.trace:
+        _tracer.send(run.trace, [spans.failed_call(run, model, started, clock(), trouble)])
