@@ -1,0 +1,215 @@
+"""`ringi eval` and `ringi eval add`."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+from typer.main import get_command
+
+from ringi.cli.output import AsJson, err, out, plain, print_json
+from ringi.cli.running import AgentName, run, stop_signal, tune_for_serving
+from ringi.cli.trial import ModelName, isolate_from_deployments
+from ringi.errors import RingiError
+
+if TYPE_CHECKING:
+    from ringi.agent import Agent
+    from ringi.evals.report import Report, Trial
+    from ringi.evals.runner import Evaluation
+    from ringi.runtime.settings import Settings
+
+app = typer.Typer()
+_adding = typer.Typer(add_completion=False)
+
+UNCLEAR = 3
+"""The exit code when fewer cases pass, and there were too few runs to know the noise."""
+
+
+class _OrAdd(TyperCommand):
+    """A group would take the agent's name for an unknown subcommand."""
+
+    def main(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:
+        if args and args[0] == "add":
+            return get_command(_adding).main(args[1:], prog_name="ringi eval add")
+        return super().main(args, *more, **options)
+
+
+@app.command("eval", cls=_OrAdd)
+def evaluate(
+    target: AgentName,
+    cases: Annotated[
+        list[Path] | None,
+        typer.Argument(help="YAML, JSON Lines or folders. By default cases/ beside the agent."),
+    ] = None,
+    model: ModelName = None,
+    stand_in: Annotated[
+        bool, typer.Option("--stand-in", help="Use stock-desk's rules in place of a model.")
+    ] = False,
+    only: Annotated[list[str] | None, typer.Option(help="A case's name or tag.")] = None,
+    repeat: Annotated[
+        int | None,
+        typer.Option(min=1, max=1000, help="Runs of each case: 1, or as in the baseline."),
+    ] = None,
+    concurrency: Annotated[int, typer.Option(min=1, max=1000, help="Runs at once.")] = 8,
+    timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for one run.")] = 900,
+    scorer: Annotated[list[str] | None, typer.Option(help="module:function")] = None,
+    baseline: Annotated[Path | None, typer.Option(help="An earlier JSON report.")] = None,
+    report: Annotated[
+        list[Path] | None, typer.Option(help="Also write FILE.json, FILE.html or FILE.xml (JUnit).")
+    ] = None,
+    reuse_servers: Annotated[
+        bool,
+        typer.Option(
+            "--reuse-servers", help="Use the configured Kafka and Redis, on a new prefix."
+        ),
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Score an agent on cases. `ringi eval add RUN` turns a run into a case."""
+    from msgspec.structs import replace
+
+    from ringi.agent import load_agent
+    from ringi.evals.comparison import check_overlap, compare
+    from ringi.evals.report import STAND_IN, read_report
+    from ringi.evals.saving import check_writable, save
+    from ringi.evals.suite import load_suite, select
+
+    check_writable(report or [])
+    agent = load_agent(target)
+    entries = select(load_suite(cases or [_cases_beside(target)]), only or [])
+    if before := baseline and read_report(baseline):
+        check_overlap(before, {entry.case.name: entry.fingerprint for entry in entries})
+    repeat = repeat or (before.repeat if before else 1)
+
+    with ExitStack() as cleanup:
+        servers = cleanup.enter_context(_servers(reuse_servers))
+        # Kafka takes longest, so the services are imported while it starts.
+        from ringi.evals.runner import Evaluation
+        from ringi.runtime.settings import load_settings
+
+        evaluation = Evaluation(
+            agent,
+            entries,
+            repeat=repeat,
+            concurrency=concurrency,
+            timeout=timeout,
+            scorers=scorer or [],
+        )
+        model_env = cleanup.enter_context(_model(agent, model, stand_in))
+        settings = load_settings(servers() | model_env)
+        result = run(_with_progress(evaluation, settings, len(entries) * repeat))
+
+    if result.model.endswith(":stand-in"):
+        result = replace(result, notice=STAND_IN)
+    if before and not result.stopped:
+        result = replace(result, comparison=compare(before, result))
+    save(result, report or [])
+    _finish(result, as_json)
+
+
+@_adding.command()
+def add(
+    run_id: Annotated[str, typer.Argument(metavar="RUN")],
+    to: Annotated[
+        Path | None, typer.Option(help="A case file or folder. By default it is printed.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The case's name.")] = None,
+) -> None:
+    """Turn a finished run into a case, with its tool results as fixtures."""
+    from ringi.evals.recording import add_case, as_yaml, case_from
+    from ringi.runtime.settings import load_settings
+    from ringi.runtime.store import open_store
+
+    async def record() -> dict[str, Any]:
+        async with open_store(load_settings()) as store:
+            return case_from(await store.require(run_id), await store.media(run_id), name)
+
+    case = run(record())
+    if to:
+        err.print(plain(f"Added {case['name']} to {add_case(case, to)}."), soft_wrap=True)
+    else:
+        sys.stdout.write(as_yaml(case))
+    err.print(
+        "It expects what the run did: correct `expect` if that was wrong. It holds the sender's "
+        "words and your tools' data, so read it before you commit it."
+    )
+
+
+def _cases_beside(target: str) -> Path:
+    module = target.partition(":")[0].removesuffix(".py").replace("/", ".").lstrip(".")
+    folder = Path(sys.modules[module or "agent"].__file__ or "").with_name("cases")
+    if not folder.is_dir():
+        raise RingiError(f"Name the cases to run, or put them in {folder}.")
+    return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+
+
+@contextmanager
+def _servers(reuse: bool) -> Iterator[Callable[[], dict[str, str]]]:
+    """Yields a function that waits for Kafka and Redis, and returns the settings for them."""
+    # An eval's runs must not turn up among a deployment's traces.
+    for name in [name for name in os.environ if name.startswith("OTEL_")]:
+        del os.environ[name]
+    if reuse:
+        yield dict
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    from ringi.local.stack import Stack
+
+    isolate_from_deployments()
+    with ExitStack() as cleanup, ThreadPoolExecutor() as pool:
+        folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="ringi-eval-")))
+        starting = pool.submit(cleanup.enter_context, Stack(folder))
+        yield lambda: starting.result().env
+
+
+@contextmanager
+def _model(agent: "Agent", name: str | None, stand_in: bool) -> Iterator[dict[str, str]]:
+    if not stand_in:
+        yield {"RINGI_MODEL": name} if name else {}
+        return
+    if name or "lookup_stock" not in dict(agent.allowed):
+        raise RingiError("--stand-in plays stock-desk's model. It fits no other agent or --model.")
+    from ringi.examples.stock_desk import stand_in as rules
+    from ringi.testing import ScriptedModel
+
+    with ScriptedModel(rules.stand_in, record=False) as model:
+        yield model.env(rules.MODEL)
+
+
+async def _with_progress(evaluation: "Evaluation", settings: "Settings", total: int) -> "Report":
+    from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as progress:
+        bar, passes = progress.add_task("Running", total=total), []
+
+        def advance(name: str, trial: "Trial") -> None:
+            passes.append(trial.passed)
+            progress.update(bar, advance=1, description=f"Running, {passes.count(False)} failed")
+            # A log has no bar, and a slow model would leave it silent for an hour.
+            if not err.is_terminal and trial.seconds > 5:
+                state = "passed" if trial.passed else "failed"
+                err.print(plain(f"{len(passes)}/{total} {name} {state}"), soft_wrap=True)
+
+        tune_for_serving()
+        return await evaluation.run(settings, advance, stop_signal())
+
+
+def _finish(report: "Report", as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+    else:
+        from ringi.cli.scoreboard import print_report
+
+        print_report(out, report)
+    if report.stopped:
+        raise RingiError(f"Not every case ran. {report.stopped}")
+    if report.comparison:
+        raise typer.Exit({"worse": 1, "unclear": UNCLEAR}.get(report.comparison.verdict, 0))
+    raise typer.Exit(int(report.totals.passed < report.totals.trials))

@@ -1,0 +1,1 @@
+"""Scoring an agent on cases, through the real services and with nothing real behind its tools."""

@@ -1,0 +1,123 @@
+"""Tools that keep their schema, validation and policy, and answer from a case's fixtures."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from pydantic_core import to_jsonable_python
+
+from ringi.agent import Agent
+from ringi.core.base import Json, clip
+from ringi.errors import NotPerformed
+from ringi.evals.cases import Fixture
+from ringi.evals.matching import fits
+from ringi.mcp_server import McpServer, McpTool
+from ringi.tools import Call, Tool
+
+_CALL = "ringi call"
+"""No tool has an argument of this name."""
+
+
+class ToolFailure(Exception):
+    """What a fixture's `raises` raises."""
+
+
+class Fixtures:
+    """One attempt at one case: which of its fixtures are used up, and which calls had none."""
+
+    def __init__(self, by_tool: Mapping[str, list[Fixture]]) -> None:
+        self.missing: list[str] = []
+        self.answered: dict[str, Fixture] = {}
+        """By call id."""
+        self._by_tool = by_tool
+        self._uses: Counter[tuple[str, int]] = Counter()
+
+    def find(self, tool: str, arguments: Json, *, use: bool) -> Fixture | None:
+        for position, fixture in enumerate(self._by_tool.get(tool, ())):
+            spent = self._uses[tool, position] == fixture.times
+            if not spent and fits(fixture.arguments, arguments):
+                self._uses[tool, position] += use
+                return fixture
+        return None
+
+
+def with_fixtures(agent: Agent, of_run: Mapping[str, Fixtures]) -> Agent:
+    """The same agent, whose every tool answers from the fixtures of the run that calls it."""
+
+    class Replaced(McpTool):
+        """The server is still asked to describe the tool, but not to run it."""
+
+        def as_tool(self, *described: Any, **more: Any) -> Tool:
+            return _replaced(super().as_tool(*described, **more), of_run)
+
+    def swap(item: Tool | McpServer) -> Tool | McpServer:
+        if isinstance(item, Tool):
+            return _replaced(item, of_run)
+        return replace(item, tools=[Replaced(t.remote, **t.options) for t in item.allowed.values()])
+
+    return replace(agent, tools=[swap(item) for item in agent.tools])
+
+
+def _replaced(tool: Tool, of_run: Mapping[str, Fixtures]) -> Tool:
+    """`recheck` and `reconcile` exist to look at the real system, so they are replaced too."""
+
+    async def run(**values: Any) -> Any:
+        call: Call = values.pop(_CALL)
+        fixtures, arguments = of_run[call.run_id], _as_json(values)
+        if not (fixture := fixtures.find(tool.name, arguments, use=True)):
+            shown = clip(msgspec.json.encode(arguments).decode(), 300)
+            fixtures.missing.append(f"No fixture covers {tool.name} {shown}.")
+            raise NotPerformed("This tool is not available for these arguments.")
+        fixtures.answered[call.id] = fixture
+        if fixture.real:
+            own = {tool.call_parameter: call} if tool.call_parameter else {}
+            return await tool.hooks["run"](values | own, tool.timeout)
+        return _act(fixture, arguments)
+
+    async def recheck(**facts: Any) -> str | None:
+        call = facts["call"]
+        fixtures = of_run[call.run_id]
+        arguments = _as_json({name: value for name, value in facts.items() if value is not call})
+        fixture = fixtures.find(tool.name, arguments, use=False)
+        if fixture and fixture.real:
+            return await tool.hooks["recheck"].problem(facts, tool.timeout)
+        if fixture and fixture.stale:
+            fixtures.find(tool.name, arguments, use=True)
+        return fixture.stale if fixture else None
+
+    async def reconcile(**facts: Any) -> Any:
+        call = facts["call"]
+        fixture = of_run[call.run_id].answered[call.id]
+        if fixture.real:
+            return await tool.hooks["reconcile"](facts, tool.timeout)
+        return fixture.reconciles
+
+    return replace(
+        tool,
+        function=run,
+        call_parameter=_CALL,
+        recheck=recheck if tool.recheck else None,
+        reconcile=reconcile if tool.reconcile else None,
+        # With a subject, one case's request would list another's writes as related.
+        subject=None,
+    )
+
+
+def _act(fixture: Fixture, arguments: Json) -> Any:
+    if refusal := fixture.refuses or fixture.stale:
+        raise NotPerformed(refusal)
+    if fixture.raises:
+        # A recorded failure names its exception, and the model should read just what it read then.
+        kind, colon, message = fixture.raises.partition(": ")
+        named = colon and kind.isidentifier()
+        raise type(kind, (ToolFailure,), {})(message) if named else ToolFailure(fixture.raises)
+    if fixture.times_out:
+        raise TimeoutError
+    return arguments | fixture.returns if fixture.echo else fixture.returns
+
+
+def _as_json(values: Json) -> Json:
+    arguments: Json = to_jsonable_python(values, by_alias=True, round_trip=True, fallback=str)
+    return arguments

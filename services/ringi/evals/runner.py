@@ -1,0 +1,179 @@
+"""Running cases through the planner, the executor and the approval service."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from ringi.agent import Agent
+from ringi.client import Client, open_client
+from ringi.core.base import clip
+from ringi.core.events import Halted
+from ringi.core.run import Halt, Run
+from ringi.errors import RingiError
+from ringi.evals.approvers import Approvers
+from ringi.evals.fixtures import Fixtures, with_fixtures
+from ringi.evals.outages import watch_model, watch_servers
+from ringi.evals.report import CaseResult, Report, Trial, totals_of
+from ringi.evals.sandbox import sandbox
+from ringi.evals.scorers import apply_scorers, load_scorer
+from ringi.evals.scoring import TIMED_OUT, score
+from ringi.evals.suite import Entry
+from ringi.evals.vetting import option, vet
+from ringi.planner.threads import given_threads
+from ringi.runtime.backend import Backend, open_backend
+from ringi.runtime.settings import Settings
+from ringi.serving import serving
+
+
+class Evaluation:
+    """Making one checks the cases against the agent, and starts nothing."""
+
+    _client: Client
+    _backend: Backend
+
+    def __init__(
+        self,
+        agent: Agent,
+        entries: Sequence[Entry],
+        *,
+        repeat: int = 1,
+        concurrency: int = 8,
+        timeout: float = 900,
+        scorers: Sequence[str] = (),
+    ) -> None:
+        vet(entries, agent)
+        self._agent = agent
+        self._entries = entries
+        self._repeat = repeat
+        self._concurrency = concurrency
+        self._timeout = timeout
+        self._scorers_of_all = list(scorers)
+        named = dict.fromkeys([*scorers, *(name for e in entries for name in e.case.scorers)])
+        self._scorers = {name: load_scorer(name) for name in named}
+        self._reads = {name for name, tool in agent.allowed if option(tool, "effect") == "read"}
+        self._trials: dict[str, list[Trial]] = defaultdict(list)
+        self._fixtures: dict[str, Fixtures] = {}
+        self._threads: dict[str, str] = {}
+        self._news: dict[str, asyncio.Event] = {}
+
+    async def run(
+        self,
+        given: Settings,
+        on_trial: Callable[[str, Trial], None] = lambda name, trial: None,
+        stop: asyncio.Event | None = None,
+    ) -> Report:
+        """`given` names the servers and the model. If it stops early, finished cases are kept."""
+        began, clock = datetime.now(UTC).replace(microsecond=0), time.monotonic()
+        async with sandbox(given) as settings:
+            work = asyncio.create_task(self._serve_and_try(settings, on_trial))
+            interrupt = asyncio.create_task((stop or asyncio.Event()).wait())
+            try:
+                await asyncio.wait([work, interrupt], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                interrupt.cancel()
+                work.cancel()
+                await asyncio.wait([work])
+        stopped = "It was interrupted." if work.cancelled() else work.result()
+        if not (cases := [self._result(e) for e in self._entries if e.case.name in self._trials]):
+            raise RingiError(f"No case was scored. {stopped}")
+        return Report(
+            agent=self._agent.name,
+            model=settings.model or self._agent.model,
+            stopped=stopped,
+            time=began,
+            seconds=round(time.monotonic() - clock, 3),
+            repeat=self._repeat,
+            totals=totals_of([trial for case in cases for trial in case.trials]),
+            cases=cases,
+        )
+
+    async def _serve_and_try(
+        self, settings: Settings, on_trial: Callable[[str, Trial], None]
+    ) -> str | None:
+        """Returns why it stopped early, if it did."""
+        given_threads.set(self._threads)
+        agent, stopped = with_fixtures(self._agent, self._fixtures), None
+        async with AsyncExitStack() as stack:
+            self._client = await stack.enter_async_context(open_client(settings))
+            self._backend = await stack.enter_async_context(open_backend(settings))
+            events = await stack.enter_async_context(self._client.events("outcomes", "approvals"))
+            port = await stack.enter_async_context(serving(agent, settings))
+            # Round by round, so that an eval that stops early has seen every case it could.
+            queue = ((n, entry) for n in range(self._repeat) for entry in self._entries)
+            try:
+                async with asyncio.TaskGroup() as group:
+                    watches = [
+                        group.create_task(self._listen(events)),
+                        group.create_task(watch_model(self._backend, lambda: bool(self._trials))),
+                        group.create_task(watch_servers(port)),
+                    ]
+                    lanes = (self._work(queue, on_trial) for _ in range(self._concurrency))
+                    await asyncio.wait(map(group.create_task, lanes))
+                    for watch in watches:
+                        watch.cancel()
+            except* RingiError as errors:
+                stopped = str(errors.exceptions[0])
+        return stopped
+
+    async def _listen(self, events: AsyncIterator[Any]) -> None:
+        async for event in events:
+            if news := self._news.get(event.run_id):
+                news.set()
+
+    async def _work(
+        self, queue: Iterator[tuple[int, Entry]], on_trial: Callable[[str, Trial], None]
+    ) -> None:
+        for round_, entry in queue:
+            trial = await self._try(entry, round_)
+            self._trials[entry.case.name].append(trial)
+            on_trial(entry.case.name, trial)
+
+    async def _try(self, entry: Entry, round_: int) -> Trial:
+        case = entry.case
+        # An id of its own, or the second run of a case would be dropped as a duplicate.
+        letter = self._client.prepare(entry.event | {"id": f"{case.name}#{round_ + 1}"})
+        run_id, fixtures = letter.run_id, Fixtures(case.tools)
+        self._fixtures[run_id], self._threads[run_id] = fixtures, case.thread
+        self._news[run_id] = asyncio.Event()
+        await self._client.post([letter])
+        run = await self._see_through(run_id, Approvers(case.decisions))
+        scorers = [(name, self._scorers[name]) for name in self._scorers_of_all + case.scorers]
+        failures, scores = await apply_scorers(scorers, case, run)
+        return score(run, case.expect, self._reads, fixtures.missing + failures, scores)
+
+    async def _see_through(self, run_id: str, approvers: Approvers) -> Run:
+        news, deadline = self._news[run_id], asyncio.get_running_loop().time() + self._timeout
+        late = Halt(TIMED_OUT, f"It had not ended after {self._timeout:g} seconds (--timeout).")
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline):
+                    await news.wait()
+            overdue = not news.is_set()
+            news.clear()
+            stored = await self._backend.store.load(run_id)
+            if stored and stored.run.ending:
+                return stored.run
+            response = late if overdue or not stored else approvers.respond(stored.run)
+            if isinstance(response, Halt):
+                await self._backend.runs.tell(run_id, Halted(response))
+            else:
+                await self._client.submit(*response)
+            # It may not have been taken in yet, or be waiting for a write in flight.
+            deadline += overdue
+
+    def _result(self, entry: Entry) -> CaseResult:
+        case, email, trials = entry.case, entry.email, self._trials[entry.case.name]
+        return CaseResult(
+            name=case.name,
+            source=entry.document.where(entry.place),
+            fingerprint=entry.fingerprint,
+            tags=case.tags,
+            about=case.about,
+            email=clip(f"{email.subject}\n\n{email.text}".strip(), 2000),
+            totals=totals_of(trials),
+            trials=trials,
+        )

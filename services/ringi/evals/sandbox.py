@@ -1,0 +1,65 @@
+"""A deployment that exists for one eval: its own prefix and key, and nothing left afterwards."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiokafka.admin import AIOKafkaAdminClient
+from pydantic import SecretStr
+
+from ringi.runtime.kafka import connected
+from ringi.runtime.keys import new_key
+from ringi.runtime.redis_nodes import Nodes, ask
+from ringi.runtime.settings import Settings
+
+_KEPT = ("kafka", "redis", "model", "prices")
+"""How to reach the servers and the model. No other setting of a deployment applies to an eval."""
+
+
+@asynccontextmanager
+async def sandbox(given: Settings) -> AsyncIterator[Settings]:
+    settings = Settings.model_construct(
+        **{name: value for name, value in given if name.startswith(_KEPT)},
+        topic_prefix=f"ringi-eval-{secrets.token_hex(8)}",
+        partitions=1,
+        http_port=0,
+        decision_keys=SecretStr(new_key("eval")),
+        # One key stands in for however many people a request needs.
+        decision_key_rules={"eval": {"trusted": True}},
+        emails_per_hour=2**31,
+        # A busy machine must not look like a lost worker, whose step would be paid for twice.
+        lease_seconds=120,
+        drain_seconds=1,
+    )
+    try:
+        yield settings
+    finally:
+        await _delete_keys(settings)
+        await _delete_topics(settings)
+
+
+async def _delete_topics(settings: Settings) -> None:
+    """Kafka drops a group's offsets with their topics, and then the empty group."""
+    async with connected(settings, AIOKafkaAdminClient) as admin:
+        own = [t for t in await admin.list_topics() if t.startswith(f"{settings.topic_prefix}.")]
+        if own:
+            await admin.delete_topics(own)
+
+
+async def _delete_keys(settings: Settings) -> None:
+    nodes = Nodes(settings.redis.get_secret_value())
+    await nodes.discover()
+    for address in nodes.primaries:
+        connection, cursor = nodes.connection(address), None
+        try:
+            while cursor != b"0":
+                scan = "SCAN", (cursor or b"0").decode(), "MATCH", f"{settings.topic_prefix}:*"
+                cursor, keys = await ask(connection, *scan, "COUNT", "5000")
+                # One key a command, since a cluster refuses several from different slots.
+                await connection.send_packed_command(
+                    connection.pack_commands([("UNLINK", key) for key in keys])
+                )
+                for _ in keys:
+                    await connection.read_response()
+        finally:
+            await connection.disconnect()

@@ -1,0 +1,172 @@
+"""Holding a finished run against what its case expects."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from ringi.core.base import clip
+from ringi.core.run import Run
+from ringi.core.steps import ApprovalStep, Ending, Result, Turn
+from ringi.core.turns import HAND_OFF
+from ringi.evals.approvers import UNDECIDED
+from ringi.evals.cases import CallPattern, DraftText, Expectations
+from ringi.evals.matching import fits, pair_up, says
+from ringi.evals.report import CallMade, Trial
+from ringi.on_demand import SEARCH
+
+TIMED_OUT = "eval_timeout"
+
+
+def trajectory(run: Run) -> list[Result]:
+    """Every call that the model asked for, whether or not it ran, in the order of asking.
+
+    Searches for tools are left out, since only some providers make them as calls.
+    """
+    results = (result for result in run.results if result.tool not in (HAND_OFF, SEARCH.name))
+    return sorted(results, key=lambda result: tuple(map(int, result.call_id.split("."))))
+
+
+def asked(result: Result) -> Any:
+    return result.asked or result.arguments
+
+
+def score(
+    run: Run,
+    expect: Expectations,
+    reads: Collection[str],
+    failures: Sequence[str],
+    scores: dict[str, float],
+) -> Trial:
+    """`failures` and `scores` are those that the fixtures and the user's scorers found."""
+    ending, calls, steps = run.ending, trajectory(run), len(run.every(Turn))
+    assert ending
+    approvals = len({step.call_id for step in run.every(ApprovalStep)})
+    astray = list(_trajectory_failures(expect, calls, steps))
+    failures = [*_ending_failures(expect, ending), *astray, *failures]
+    if expect.writes is not None:
+        failures += _write_failures(expect.writes, run.effects)
+    if expect.approvals not in (None, approvals):
+        failures.append(f"It asked for {approvals} approvals, not {expect.approvals}.")
+    checked = expect.calls is not None or expect.forbidden or expect.max_steps
+    needless = _needless(expect.calls, calls, reads)
+    return Trial(
+        passed=not failures,
+        failures=list(dict.fromkeys(failures)),
+        trajectory_match=not astray if checked else None,
+        status=ending.status,
+        reason=ending.reason,
+        detail=ending.detail,
+        draft=ending.draft.text if ending.draft else None,
+        output=ending.output,
+        calls=[
+            CallMade(
+                tool=call.tool,
+                arguments=asked(call),
+                status=call.status,
+                result=shown(call.result),
+                needless=position in needless,
+                edited=call.arguments if call.asked else None,
+            )
+            for position, call in enumerate(calls)
+        ],
+        approvals=approvals,
+        steps=steps,
+        seconds=round(ending.at - run.received.at, 3),
+        usage=run.usage,
+        cost_usd=run.cost_usd,
+        scores=scores,
+    )
+
+
+def shown(value: Any) -> str:
+    return clip(value if isinstance(value, str) else _json(value), 400)
+
+
+def _ending_failures(expect: Expectations, ending: Ending) -> Iterator[str]:
+    if ending.reason in (UNDECIDED, TIMED_OUT):
+        yield str(ending.detail)
+    elif ending.status not in expect.status:
+        why = f" ({ending.reason}: {shown(ending.detail)})" if ending.reason else ""
+        yield f"It ended as {ending.status}, not {' or '.join(expect.status)}{why}."
+    elif not ending.draft:
+        if expect.reason and ending.reason not in expect.reason:
+            yield f"The reason is {ending.reason}, not {' or '.join(expect.reason)}."
+    else:
+        if expect.output is not None and not fits(expect.output, ending.output):
+            yield f"The output is {_json(ending.output)}, not {_json(expect.output)}."
+        yield from _draft_failures(expect.draft or DraftText(), ending.draft.text)
+
+
+def _draft_failures(expect: DraftText, text: str) -> Iterator[str]:
+    for alternatives in expect.contains:
+        if not any(says(text, phrase) for phrase in alternatives):
+            yield f"The draft does not say {' or '.join(map(repr, alternatives))}."
+    yield from (f"The draft says {phrase!r}." for phrase in expect.lacks if says(text, phrase))
+    for pattern in expect.matches:
+        if not re.search(pattern, text):
+            yield f"The draft does not match /{pattern}/."
+
+
+def _trajectory_failures(expect: Expectations, calls: list[Result], steps: int) -> Iterator[str]:
+    if expect.calls is not None:
+        yield from _call_failures(expect.calls, calls, expect.order)
+    for call in calls:
+        if any(_suits(pattern, call) for pattern in expect.forbidden):
+            yield f"It asked for {_call(call)}, which is forbidden."
+    if expect.max_steps and steps > expect.max_steps:
+        yield f"It took {steps} steps, of {expect.max_steps} allowed."
+
+
+def _call_failures(wanted: list[CallPattern], calls: list[Result], order: str) -> Iterator[str]:
+    pairs = pair_up(wanted, calls, _suits)
+    missing = [pattern for n, pattern in enumerate(wanted) if n not in pairs.values()]
+    extra = [call for n, call in enumerate(calls) if n not in pairs and order == "exact"]
+    yield from (f"It did not call {_pattern(pattern)}." for pattern in missing)
+    yield from (f"It also called {_call(call)} ({call.status})." for call in extra)
+    rest = iter(calls)
+    in_order = all(any(_suits(pattern, call) for call in rest) for pattern in wanted)
+    if not (missing or extra or in_order or order == "any_order"):
+        yield f"The calls are not in the order {', '.join(map(_pattern, wanted))}."
+
+
+def _write_failures(wanted: list[CallPattern], effects: list[Result]) -> Iterator[str]:
+    """Writes are judged as they were made, after any edit."""
+    made = [msgspec.structs.replace(e, asked=None) for e in effects if e.status != "failed"]
+    pairs = pair_up(wanted, made, _suits)
+    for position, pattern in enumerate(wanted):
+        if position not in pairs.values():
+            yield f"It did not make the write {_pattern(pattern)}."
+    yield from (f"It made the write {_call(e)}." for n, e in enumerate(made) if n not in pairs)
+
+
+def _needless(
+    wanted: list[CallPattern] | None, calls: list[Result], reads: Collection[str]
+) -> set[int]:
+    """Lookups that the case does not list. If it lists no calls, those already answered."""
+    lookups = {n for n, call in enumerate(calls) if call.tool in reads}
+    if wanted is not None:
+        return lookups - pair_up(wanted, calls, _suits).keys()
+    seen = [(call.tool, call.arguments, call.result) for call in calls]
+    return {n for n in lookups if seen[n] in seen[:n]}
+
+
+def _suits(pattern: CallPattern, call: Result) -> bool:
+    named = pattern.tool == call.tool and pattern.status in (None, call.status)
+    return named and (not pattern.arguments or fits(pattern.arguments, asked(call)))
+
+
+def _call(call: Result) -> str:
+    return f"{clip(call.tool, 80)} {_json(asked(call))}"
+
+
+def _pattern(pattern: CallPattern) -> str:
+    arguments = _json(pattern.arguments) if pattern.arguments else None
+    return " ".join(
+        filter(None, (pattern.tool, arguments, pattern.status and f"({pattern.status})"))
+    )
+
+
+def _json(value: Any) -> str:
+    return clip(msgspec.json.encode(value).decode(), 400)

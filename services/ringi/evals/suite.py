@@ -1,0 +1,211 @@
+"""From case files to cases that are ready to run, or to every mistake in them with its line."""
+
+from base64 import b64encode
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from pydantic import ValidationError
+
+from ringi.core.base import Json, clip
+from ringi.core.email import Email
+from ringi.core.identity import digest
+from ringi.errors import RingiError
+from ringi.evals.cases import VERSION, Case, CaseFile, Defaults, Part
+from ringi.evals.documents import Document, Place, is_json_lines, read_document
+from ringi.mail import EmailEvent, NotAnEmail, read_email
+from ringi.mail.files import Found, read_files
+
+SUFFIXES = (".yaml", ".yml", ".jsonl", ".ndjson")
+MAX_SHOWN = 20
+
+_EMAIL_KEYS = [field.encode_name for field in msgspec.structs.fields(EmailEvent)]
+_TEXT_KEYS = ("subject", "text", "html")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A case with its defaults applied and its email read."""
+
+    case: Case
+    event: Json
+    """What is published, once it has been given an id."""
+    email: Email
+    document: Document
+    place: Place
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when the case asks something else, so that it is not held to an old score."""
+        asked = self.case.model_dump(
+            exclude={"name", "about", "tags", "email"}, exclude_defaults=True, warnings=False
+        )
+        return digest(msgspec.json.encode([asked, self.email], order="sorted").decode())
+
+    def mistake(self, place: Place, problem: str) -> str:
+        return f"{self.document.where((*self.place, *place))}: case {self.case.name!r}: {problem}"
+
+
+def load_suite(paths: Sequence[Path], *, empty: bool = False) -> list[Entry]:
+    """`empty` allows there to be no cases."""
+    entries: dict[str, Entry] = {}
+    mistakes = []
+    for file in dict.fromkeys(file for path in paths for file in _files(path)):
+        for entry in _entries(read_document(file)):
+            if isinstance(entry, str):
+                mistakes.append(entry)
+            elif (first := entries.setdefault(entry.case.name, entry)) is not entry:
+                where = first.document.where(first.place)
+                mistakes.append(entry.mistake((), f"The case at {where} has the same name."))
+    refuse(mistakes)
+    if not entries and not empty:
+        raise RingiError(f"There are no cases in {', '.join(map(str, paths))}.")
+    return list(entries.values())
+
+
+def select(entries: list[Entry], wanted: Sequence[str]) -> list[Entry]:
+    """The cases that have any of these names or tags, or all of them if none is given."""
+    known = {label for entry in entries for label in (entry.case.name, *entry.case.tags)}
+    refuse([unknown("case or tag", label, known) for label in wanted if label not in known])
+    return [e for e in entries if not wanted or {e.case.name, *e.case.tags}.intersection(wanted)]
+
+
+def refuse(mistakes: Sequence[str]) -> None:
+    if mistakes:
+        more = [f"…and {len(mistakes) - MAX_SHOWN} more."] * (len(mistakes) > MAX_SHOWN)
+        raise RingiError("\n".join([*mistakes[:MAX_SHOWN], *more]))
+
+
+def unknown(kind: str, name: str, known: Collection[str]) -> str:
+    close = get_close_matches(name[:100], known, 1)
+    choices = clip(", ".join(sorted(known)), 300)
+    hint = f" Did you mean {close[0]!r}?" if close else f" Choose from: {choices}." * bool(known)
+    return f"There is no {kind} {clip(name, 100)!r}.{hint}"
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = (file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES)
+    return sorted(f for f in found if not any(p[0] == "." for p in f.relative_to(path).parts))
+
+
+def _entries(document: Document) -> Iterator[Entry | str]:
+    document = _as_mapping(document)
+    if (version := document.value.get("version", VERSION)) not in (VERSION, str(VERSION)):
+        yield (
+            f"{document.where(['version'])}: This Ringi reads version {VERSION} of case files, "
+            f"not {version!r}. Upgrade Ringi."
+        )
+        return
+    try:
+        file = CaseFile.model_validate(document.value | {"version": VERSION})
+    except ValidationError as error:
+        problems = error.errors()
+        # A misspelt key is also a missing one, and saying so twice would only confuse.
+        misspelt = {p["loc"][:-1] for p in problems if p["type"] == "extra_forbidden"}
+        for problem in problems:
+            if problem["type"] != "missing" or problem["loc"][:-1] not in misspelt:
+                yield _explain(document, problem)
+        return
+    for position, case in enumerate(file.cases):
+        yield _entry(document, ("cases", position), case, file.defaults)
+
+
+def _as_mapping(document: Document) -> Document:
+    """A bare list is the cases. In JSON Lines, a first line may hold the version and defaults."""
+    value = document.value or []
+    if isinstance(value, dict):
+        return document
+    if not isinstance(value, list):
+        raise RingiError(f"{document.where(())}: A case file holds `cases:`, then a list of them.")
+    first = value[0] if value and is_json_lines(document.path) else None
+    head = first if isinstance(first, dict) and first.keys() <= {"version", "defaults"} else {}
+    skip = int(bool(head))
+    lines: dict[Place, int] = {(): document.lines.get((0,), 1)}
+    for place, line in document.lines.items():
+        if place:
+            lines["cases", int(place[0]) - skip, *place[1:]] = line
+    return Document(document.path, head | {"cases": value[skip:]}, lines)
+
+
+def _explain(document: Document, problem: Any) -> str:
+    # Pydantic's path has a position even where the file gave one item in place of a list.
+    place: list[str | int] = []
+    value = document.value
+    for step in problem["loc"]:
+        if isinstance(value, list) or (isinstance(value, dict) and step in value):
+            place.append(step)
+            value = value[step]
+    key = next((step for step in reversed(problem["loc"]) if isinstance(step, str)), "")
+    match problem["type"]:
+        case "extra_forbidden":
+            said = unknown("key", key, _keys_beside(problem["loc"]))
+        case "missing":
+            said = f"`{key}` is missing."
+        case "value_error":
+            said = f"In `{key}`, {problem['ctx']['error']}."
+        case "string_type" if not isinstance(problem["input"], dict | list):
+            said = f"`{key}` must be text. Put {problem['input']!r} in quotes."
+        case kind:
+            rule = "should be a mapping" if kind in ("model_type", "dict_type") else problem["msg"]
+            said = f"`{key}` {rule.removeprefix('Input ')}, not {clip(repr(problem['input']), 80)}."
+    if place[:1] == ["cases"] and len(place) > 1:
+        case = document.value["cases"][place[1]]
+        name = case.get("name") if isinstance(case, dict) else None
+        said = f"case {clip(repr(name), 100) if name else int(place[1]) + 1}: {said}"
+    return f"{document.where(place)}: {said}"
+
+
+def _keys_beside(loc: Place) -> Collection[str]:
+    """The keys that are allowed where an unknown one was found."""
+
+    def part_in(annotation: Any) -> type[Part] | None:
+        if isinstance(annotation, type) and issubclass(annotation, Part):
+            return annotation
+        return next(filter(None, map(part_in, getattr(annotation, "__args__", ()))), None)
+
+    part: type[Part] = CaseFile
+    for step in loc[:-1]:
+        if field := part.model_fields.get(str(step)):
+            part = part_in(field.annotation) or part
+    return part.model_fields
+
+
+def _entry(document: Document, place: Place, case: Case, defaults: Defaults) -> Entry | str:
+    at: Place = ("email",)
+    try:
+        if isinstance(case.email, str):
+            event = _event_in(document.path.parent / case.email)
+        elif not isinstance(case.email, dict):
+            raise NotAnEmail("`email` must be a file's path, or a mapping with `text`.")
+        elif stray := [key for key in case.email if key not in _EMAIL_KEYS]:
+            at = ("email", stray[0])
+            raise NotAnEmail(unknown("key", stray[0], _EMAIL_KEYS))
+        else:
+            numbers = {
+                k: str(v) for k, v in case.email.items() if k in _TEXT_KEYS and type(v) is int
+            }
+            event = case.email | numbers
+        email = read_email(msgspec.json.encode(event))
+        if case.thread and not email.references:
+            raise NotAnEmail("An email with a `thread` needs `in_reply_to` or `references`.")
+    except NotAnEmail as error:
+        return f"{document.where((*place, *at))}: case {case.name!r}: {error}"
+    return Entry(case.under(defaults), event, email, document, place)
+
+
+def _event_in(path: Path) -> Json:
+    found, *more = read_files([path])
+    if not isinstance(found, Found):
+        raise NotAnEmail(f"{clip(found.label, 200)}: {found.cause}")
+    if more:
+        raise NotAnEmail(f"{path} holds {1 + len(more)} emails, and a case has one.")
+    read_email(found.value, found.content_type)
+    if "json" in found.content_type:
+        return msgspec.json.decode(found.value, type=Json)
+    # An envelope can give a raw message an id of its own without changing a byte of it.
+    return {"specversion": "1.0", "data_base64": b64encode(found.value).decode()}
