@@ -65,7 +65,12 @@ class _Relay(logging.Handler):
 
 
 def _show_warning(
-    message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object
+    message: Warning | str,
+    category: type[Warning],
+    filename: str,
+    lineno: int,
+    file: object = None,
+    line: str | None = None,
 ) -> None:
     text = _own_words(str(message), filename)
     log.warning(text, logger="warnings", category=category.__name__, at=f"{filename}:{lineno}")

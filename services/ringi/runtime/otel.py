@@ -1,6 +1,5 @@
 """Sending spans through OpenTelemetry's SDK, as the standard OTEL_ variables configure it."""
 
-import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from ringi.core.run import Run
 from ringi.errors import RingiError
 from ringi.runtime.logs import log, where
 from ringi.runtime.spans import Span, spans_of
+from ringi.runtime.tracing import variable
 
 FLUSH_SECONDS = 3
 """How long a process that is stopping waits for the collector."""
@@ -32,13 +32,13 @@ _FINE, _FAILED = api.Status(), api.Status(api.StatusCode.ERROR)
 
 class Tracer:
     def __init__(self, service: str) -> None:
-        capture = _variable("INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
+        capture = variable("INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
         self._content = capture in ("span_only", "span_and_event", "true")
         self._resource = Resource.create()
         if str(self._resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
             self._resource = self._resource.merge(Resource({SERVICE_NAME: service}))
         kind = BatchSpanProcessor if self._content else _Discreet
-        delay = None if _variable("BSP_SCHEDULE_DELAY") else DELAY_MS
+        delay = None if variable("BSP_SCHEDULE_DELAY") else DELAY_MS
         try:
             self._queue = kind(_exporter(), schedule_delay_millis=delay)
             # The SDK's own shutdown would wait half a minute for a collector that is gone.
@@ -140,9 +140,9 @@ def _without_message(event: SpanEvent) -> SpanEvent:
 
 
 def _exporter() -> SpanExporter:
-    name = _variable("TRACES_EXPORTER") or "otlp"
+    name = variable("TRACES_EXPORTER") or "otlp"
     if name == "otlp":
-        protocol = _variable("EXPORTER_OTLP_TRACES_PROTOCOL") or _variable("EXPORTER_OTLP_PROTOCOL")
+        protocol = variable("EXPORTER_OTLP_TRACES_PROTOCOL") or variable("EXPORTER_OTLP_PROTOCOL")
         if not (name := _OTLP.get(protocol or "http/protobuf", "")):
             raise RingiError(
                 f"Cannot send traces as {protocol!r}. "
@@ -156,10 +156,6 @@ def _exporter() -> SpanExporter:
         raise RingiError(f"Cannot send traces: the exporter {name!r} is not installed. {advice}")
     exporter: SpanExporter = installed[name].load()()
     return exporter
-
-
-def _variable(name: str) -> str:
-    return os.environ.get(f"OTEL_{name}", "").strip().lower()
 
 
 def _context(trace: str, span_id: str | None = None, *, remote: bool = False) -> api.SpanContext:

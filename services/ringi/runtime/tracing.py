@@ -1,4 +1,4 @@
-"""Where tracing touches a run. With no OTEL_ variable set, OpenTelemetry is never imported.
+"""Where tracing touches a run. With no OTEL_ variable set, the tracing SDK is never imported.
 
 A run's trace is chosen once, at intake, and stored on it. `spans` says which spans its steps
 become, and `otel` sends them. No span is ever held open, so a restart has none to lose.
@@ -20,24 +20,21 @@ from ringi.runtime.store import clock
 if TYPE_CHECKING:
     from ringi.runtime.otel import Tracer
 
-_ASKED_BY = (
-    "OTEL_EXPORTER_OTLP_ENDPOINT",
-    "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
-    "OTEL_TRACES_EXPORTER",
-)
+_ASKED_BY = ("EXPORTER_OTLP_ENDPOINT", "EXPORTER_OTLP_TRACES_ENDPOINT", "TRACES_EXPORTER")
 
 _tracer: "Tracer | None" = None
 """One to a process, as OpenTelemetry's own provider is."""
 _trace: ContextVar[str | None] = ContextVar("trace", default=None)
 
 
+def variable(name: str) -> str:
+    """One of the OTEL_ variables whose value is a keyword."""
+    return os.environ.get(f"OTEL_{name}", "").strip().lower()
+
+
 def wanted() -> bool:
-    asked, disabled, exporter = (
-        any(map(os.environ.get, _ASKED_BY)),
-        os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true",
-        os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower(),
-    )
-    return asked and not disabled and exporter != "none"
+    off = variable("SDK_DISABLED") == "true" or variable("TRACES_EXPORTER") == "none"
+    return any(map(variable, _ASKED_BY)) and not off
 
 
 @asynccontextmanager
