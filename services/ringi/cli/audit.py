@@ -11,6 +11,7 @@ from typing import Annotated
 import msgspec
 import typer
 
+from ringi.approval.inbox.text import as_json as spelt_out
 from ringi.cli.output import plain
 from ringi.cli.running import run
 from ringi.cli.runs import Moment
@@ -78,7 +79,7 @@ def cell(value: object) -> str:
         case str():
             text = plain(value)
         case _:
-            text = plain(msgspec.json.encode(value).decode())
+            text = spelt_out(value)
     if len(text) > MAX_CELL // 2 and len(units := text.encode("utf-16-le")) > 2 * MAX_CELL:
         text = units[: 2 * MAX_CELL].decode("utf-16-le", "ignore") + "… [cut: --json has it all]"
     return f"'{text}" if _NOT_READ_AS_TEXT.match(text) else text

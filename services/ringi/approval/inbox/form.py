@@ -97,7 +97,7 @@ class Form:
             made.kind = "list"
             for place, item in enumerate(value):
                 row = self._field(
-                    f"{name}-{place}", f"{place + 1}", only.get("items"), item, depth + 1
+                    f"{name}-{place}", f"Item {place + 1}", only.get("items"), item, depth + 1
                 )
                 row.removable = True
                 made.parts.append(row)
@@ -117,6 +117,7 @@ class Form:
                 target = target.get(step) if isinstance(target, dict) else None
             inner = [target]
         if inner:
+            own.pop("type", None)
             return [found | own for one in inner for found in self._options(one, hops + 1)]
         if isinstance(types := schema.get("type"), list):
             return [own | {"type": one} for one in types]

@@ -1,0 +1,64 @@
+"""Runs put straight into the store, through the real transitions, faster than a model could."""
+
+import asyncio
+import secrets
+from decimal import Decimal
+from typing import Any
+
+from ringi.core import events as e
+from ringi.core import transitions
+from ringi.core.conversation import Prompt, ToolSpec, ToolUse
+from ringi.core.email import Email
+from ringi.core.policy import Gate, Signer, Vote
+from ringi.core.run import FORMAT, Limits, Run
+from ringi.core.steps import Received, Result, Turn
+from ringi.runtime.settings import DAY
+from ringi.runtime.store import Store, Stored, new_token
+
+LIMITS = Limits(8, Decimal(1), 9 * DAY, 3, 3 * DAY, 30 * DAY)
+TEXT = "いつもお世話になっております。A-10293 を 200 個注文いたします。\n" * 12
+SCHEMA = {"type": "object", "properties": {"qty": {"type": "integer"}}}
+
+
+async def save_prompt(store: Store) -> str:
+    tools = (ToolSpec("order", "Orders.", SCHEMA),)
+    return await store.save_prompt(Prompt("anthropic:scripted", "Answer.", tools))
+
+
+def after(run: Run, at: float, *events: e.Event) -> Run:
+    for event in events:
+        run, _ = transitions.apply(run, [event], at)
+    return run
+
+
+def waiting(at: float, qty: int = 100, prompt: str = "", expiry: float = 1000 * DAY) -> Run:
+    """A run whose order has waited for a person since `at`."""
+    run_id, arguments = secrets.token_hex(12), {"qty": qty}
+    email = Email(TEXT, sender=f"buyer{qty}@aoba.example", subject="ご注文")
+    run = Run(FORMAT, run_id, "desk", prompt, LIMITS, at + 9 * DAY, (Received(at, email, at),))
+    turn = Turn(at, 1, "scripted", "calls", [{}], calls=(ToolUse("use", "order", arguments),))
+    return after(
+        run,
+        at,
+        e.TurnTaken(turn, 1),
+        e.WriteChecked("1.0", arguments, Gate("It costs money.", expiry), None),
+        e.Requested("1.0", f"{run_id}-{secrets.token_hex(16)}", SCHEMA, ()),
+    )
+
+
+def decided(run: Run, at: float, by: str = "mika", approve: bool = True, **vote: Any) -> Run:
+    cast = Vote(by, "main", new_token(), **vote)
+    return after(run, at, e.Decided(run.calls[0].approval_id, cast, Signer(), approve))
+
+
+def written(run: Run, at: float, status: Any = "succeeded") -> Run:
+    [call] = run.calls
+    result = Result(at, call.id, call.tool, call.arguments, status, "ordered", attempts=1)
+    return after(run, at, e.WriteStarted(call.id, call.arguments, False), e.CallFinished(result))
+
+
+async def store_all(store: Store, runs: list[Run]) -> None:
+    """No deadline falls due, so a service that is running leaves them as they are."""
+    never = 2.0**32
+    commits = [store.commit(Stored(run), Stored(run, new_token(), "", never), None) for run in runs]
+    assert all(await asyncio.gather(*commits))

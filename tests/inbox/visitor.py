@@ -1,0 +1,96 @@
+"""Someone at the inbox with a plain HTTP client, who sees and sends what a browser would."""
+
+import re
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from html import unescape
+from typing import Any
+
+import aiohttp
+from pydantic import PositiveInt
+
+from ringi import Approval, tool
+from ringi.approval.inbox.passes import Passes
+from ringi.core.messages import ApprovalEvent
+from ringi.testing import Conversation, tool_call
+from tests.world import World, agent_with
+
+
+@dataclass
+class Page:
+    status: int
+    html: str
+    headers: Any
+    url: str
+
+    @property
+    def text(self) -> str:
+        return " ".join(unescape(re.sub(r"<[^>]*>", "", self.html)).split())
+
+    def find(self, pattern: str) -> list[str]:
+        return [unescape(found) for found in re.findall(pattern, self.html)]
+
+
+class Visitor:
+    def __init__(self, http: aiohttp.ClientSession, origin: str) -> None:
+        self.http = http
+        self.origin = origin
+
+    async def get(self, path: str = "/inbox/", **options: Any) -> Page:
+        return await self._ask("GET", path, **options)
+
+    async def post(self, path: str, form: dict[str, str] | None = None, **options: Any) -> Page:
+        return await self._ask("POST", path, data=form, **options)
+
+    async def csrf(self, path: str = "/inbox/") -> str:
+        return (await self.get(path)).find(r'name="csrf" value="(.*?)"')[0]
+
+    async def decide(self, request: ApprovalEvent, decision: str = "approve", **typed: str) -> Page:
+        """`f_0="40"` types 40 into the first field."""
+        path = f"/inbox/requests/{request.approval_id}"
+        form = {name.replace("_", "-"): text for name, text in typed.items()}
+        form["csrf"] = typed.get("csrf") or await self.csrf(path)
+        return await self.post(path, form | {"decision": decision})
+
+    async def _ask(self, method: str, path: str, **options: Any) -> Page:
+        address = path if path.startswith("http") else self.origin + path
+        async with self.http.request(method, address, **options) as response:
+            return Page(response.status, await response.text(), response.headers, str(response.url))
+
+
+class Desk:
+    """An agent that asks to order 100 for every email, and its inbox."""
+
+    def __init__(self, world: World, cleanup: AsyncExitStack) -> None:
+        self.world = world
+        self.orders: list[int] = []
+        self._cleanup = cleanup
+
+    async def open(
+        self, approval: Approval | None = None, services: Any = (), **settings: Any
+    ) -> None:
+        @tool(approval=approval or Approval())
+        async def order(qty: PositiveInt) -> str:
+            self.orders.append(qty)
+            return "ordered"
+
+        def ask_once(conversation: Conversation) -> Any:
+            return "Done." if conversation.calls else tool_call("order", qty=100)
+
+        self.world.model.replies_with(ask_once)
+        self.replica = await self.world.serve(agent_with(order), *services, **settings)
+        self.origin = f"http://127.0.0.1:{self.replica.port}"
+        self.passes = Passes(self.world.settings(**settings | {"inbox_url": self.origin}))
+
+    async def request(self, **email: Any) -> ApprovalEvent:
+        return await self.world.request(await self.world.send(**email))
+
+    def stranger(self, **options: Any) -> Visitor:
+        http = aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True), **options)
+        self._cleanup.push_async_callback(http.close)
+        return Visitor(http, self.origin)
+
+    async def signed_in(self, person: str, *roles: str, **link: Any) -> Visitor:
+        visitor = self.stranger()
+        assert (await visitor.post(self.passes.link(person, roles, **link))).status == 200
+        return visitor
