@@ -1,0 +1,59 @@
+# Who may do what in Kafka. grant.py applies it.
+#
+# A role is the user PREFIX-ROLE, such as ringi-planner. A name is a topic, PREFIX.NAME, and under
+# `join` and `watch` it is the consumer group that reads that topic.
+#
+#   read, write   Read or Write on the topic
+#   join          Read on the group, which is what lets a user move its offsets
+#   watch         Describe on the topic and on the group, which shows lag and no content
+#   inspect       DescribeConfigs on the topic
+#   own_groups    Read on every group whose name starts with the user's
+
+planner:
+  # Whichever replica is oldest reports lag, and reads one waiting email's timestamp for its age.
+  watch: &consumed [emails, decisions, turns, tool-calls, confirmations]
+  read: [emails, turns]
+  join: [emails, turns]
+  # Any replica's sweeper may publish any run's events and wake-ups, and any parked dead letter.
+  write: &published [outcomes, approvals, steps, dead-letters, turns, tool-calls, confirmations]
+
+executor:
+  watch: *consumed
+  read: [emails, tool-calls]
+  join: [tool-calls]
+  write: *published
+
+approval:
+  watch: *consumed
+  read: [emails, decisions, confirmations]
+  join: [decisions, confirmations]
+  # The inbox decides through the topic, like any other tool.
+  write: [outcomes, approvals, steps, dead-letters, turns, tool-calls, confirmations, decisions]
+
+# Whatever receives your mail.
+upstream:
+  write: [emails]
+
+# Approval tooling, such as a chat bot. It also needs a decision key.
+approver:
+  read: [approvals]
+  write: [decisions]
+  own_groups: true
+
+# Whatever sends the drafts and works the hand-offs.
+reader:
+  read: [outcomes]
+  own_groups: true
+
+# The `ringi` command. Cancelling or retrying a run publishes its events, and a redrive puts a
+# record back where it came from.
+operator:
+  watch: *consumed
+  inspect: &all
+    [emails, decisions, outcomes, approvals, steps, dead-letters, turns, tool-calls, confirmations]
+  read: [emails, decisions, outcomes, approvals, steps, dead-letters]
+  write: *all
+
+# KEDA, or a lag exporter.
+scaler:
+  watch: *consumed

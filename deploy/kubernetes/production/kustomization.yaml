@@ -1,0 +1,23 @@
+# One agent, in a namespace of its own. Copy this folder for another agent, or for a shadow.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+namespace: ringi
+
+resources: [namespace.yaml, ../base]
+
+# Leave out either one whose operator your cluster lacks.
+components: [../keda, ../prometheus-operator]
+
+images:
+  # Your agent's image, under the name that your cluster pulls it by.
+  - {name: ringi, newName: my-agent, newTag: "1"}
+
+configMapGenerator:
+  - name: ringi-settings
+    behavior: merge
+    literals:
+      - AGENT=agent:agent
+      - RINGI_TOPIC_PREFIX=ringi
+      - RINGI_KAFKA=kafka.example:9093
+      - RINGI_INBOX_URL=https://approvals.example
