@@ -1,0 +1,53 @@
+"""The desk's agent, for a process that sends itself a signal at the moment that DOOM names.
+
+DOOM is `before:POINT` or `after:POINT`, then optionally `:SIGNAL`.
+"""
+
+import os
+import signal
+from pathlib import Path
+
+from aiokafka import AIOKafkaConsumer
+
+from ringi.runtime.kafka import Producer
+from ringi.runtime.store import Store
+from tests.faults.desk import Orders
+
+POINTS = {
+    "claim": (Store, "claim"),
+    "commit": (Store, "commit"),
+    "publish": (Producer, "try_to_send"),
+    "offsets": (AIOKafkaConsumer, "commit"),
+    "write": (Orders, "place"),
+}
+
+
+def doom(side: str, point: str, name: str = "SIGKILL") -> None:
+    owner, method = POINTS[point]
+    real = getattr(owner, method)
+
+    def strike() -> None:
+        setattr(owner, method, real)
+        os.kill(os.getpid(), signal.Signals[name])
+
+    async def doomed(*arguments, **options):
+        if side == "before":
+            strike()
+        result = await real(*arguments, **options)
+        if side == "after":
+            strike()
+        return result
+
+    setattr(owner, method, doomed)
+
+
+async def crash_on_poison(ref: str) -> None:
+    if ref == "poison":
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+if fate := os.environ.get("DOOM"):
+    doom(*fate.split(":"))
+orders = Orders(Path.cwd())
+orders.before = crash_on_poison
+agent = orders.agent()

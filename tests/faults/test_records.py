@@ -1,0 +1,165 @@
+"""Records that come twice, cannot be read or will not be taken by the broker."""
+
+import asyncio
+import json
+
+import pytest
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+
+from ringi.planner import intake
+from ringi.runtime import subscription
+from ringi.runtime.kafka import Record, connected, create_topics, open_reader
+from ringi.runtime.settings import Settings
+from tests.faults.desk import Desk, published
+from tests.world import World, eventually
+
+
+async def limit_size(world: World, topic: str, size: int) -> None:
+    """Set a topic's largest batch, and wait until the broker goes by it."""
+    name = world.settings().topic(topic)
+    resource = ConfigResource(ConfigResourceType.TOPIC, name, {"max.message.bytes": str(size)})
+    async with connected(world.settings(), AIOKafkaAdminClient) as admin:
+        await admin.alter_configs([resource])
+
+        async def in_force() -> bool:
+            return f"config_value='{size}'" in repr(await admin.describe_configs([resource]))
+
+        await eventually(in_force, "The new limit")
+
+
+async def test_a_repeated_email_or_a_replayed_topic_runs_nothing_again(
+    desk: Desk, world: World, monkeypatch
+) -> None:
+    first = await world.serve(desk.agent)
+    counted = await first.metric("ringi_duplicate_emails_total")
+    await desk.post([desk.email("twice"), desk.email("twice")])
+    await desk.ask_many(4)
+    await desk.all_were_drafted()
+    await first.stop()
+
+    # New groups read every topic from its start: emails, wake-ups and decisions.
+    monkeypatch.setattr(Settings, "group", lambda self, name: f"{self.topic(name)}.again")
+    second = await world.serve(desk.agent)
+    await desk.ask("last")
+
+    await desk.all_were_drafted()
+    assert world.model.request_count == 3 * 6
+    assert await second.metric("ringi_duplicate_emails_total") == counted + 1 + 6
+
+
+async def test_bad_records_are_set_aside_with_their_causes_and_the_next_is_answered(
+    desk: Desk, world: World, monkeypatch
+) -> None:
+    def failing_on(word: str, real):
+        def buggy(*arguments, **options):
+            if word in repr(arguments):
+                raise ZeroDivisionError
+            return real(*arguments, **options)
+
+        return buggy
+
+    monkeypatch.setattr(intake, "read_email", failing_on("unparsable", intake.read_email))
+    monkeypatch.setattr(intake, "run_id_for", failing_on("unstorable", intake.run_id_for))
+    await world.serve(desk.agent)
+    good = json.dumps(desk.email("other")).encode()
+    await world.publish("emails", b'{"text": "cut')
+    async with connected(world.settings(), AIOKafkaProducer) as upstream:
+        await upstream.send_and_wait(world.settings().topic("emails"), None, key=b"gone")
+    await world.publish("emails", good, ce_type="ringi.email.v9")
+    await world.backend.producer.send([Record("emails", b"key", good, timestamp_ms=1000)])
+    await world.publish("emails", b'{"text": "unparsable"}')
+    await world.publish("emails", b'{"text": "unstorable"}')
+    await desk.ask("good")
+
+    await desk.all_were_drafted()
+    await world.event("dead-letters", 6)
+    letters = sorted(world.seen["dead-letters"], key=lambda letter: letter.offset)
+    causes = ["JSON", "tombstone", "v9", "days old", "ZeroDivisionError", "ZeroDivisionError"]
+    for letter, cause in zip(letters, causes, strict=True):
+        assert cause in letter.cause
+    assert [letter.value for letter in letters[:3]] == [b'{"text": "cut', None, good]
+
+
+async def test_a_dead_letter_that_does_not_fit_points_to_its_record(
+    desk: Desk, world: World
+) -> None:
+    await limit_size(world, "dead-letters", 10_000)
+    await world.serve(desk.agent)
+
+    await world.publish("emails", b"{" * 20_000)
+    await desk.ask("good")
+
+    await desk.all_were_drafted()
+    letter = await world.event("dead-letters")
+    assert (letter.value, letter.partition, letter.offset) == (None, 0, 0)
+    assert (await published(world, "emails"))[letter.offset] == b"{" * 20_000
+
+
+async def test_what_the_broker_refuses_waits_in_redis_and_holds_up_nothing_else(
+    desk: Desk, world: World
+) -> None:
+    for topic, size in {"dead-letters": 100, "steps": 100, "outcomes": 10_000}.items():
+        await limit_size(world, topic, size)
+    world.model.will_reply("Long. " * 5000, when="wordy")
+    replica = await world.serve(desk.agent)
+
+    await world.publish("emails", b"{")
+    wordy = await world.send("A wordy one.")
+    await desk.ask_many(20)
+
+    await desk.all_were_drafted()
+    assert await replica.metric("ringi_publish_failures_total", topic="steps") > 0
+    assert not world.seen["steps"] + world.seen["dead-letters"]
+
+    for topic in ("dead-letters", "steps", "outcomes"):
+        await limit_size(world, topic, 1_000_000)
+    await world.outcome(wordy)
+    await world.event("dead-letters")
+    await world.event("steps", 1 + 20 * 3, kind="model")
+
+
+@pytest.mark.long
+async def test_a_dead_letter_outlives_the_loss_of_its_topic(desk: Desk, world: World) -> None:
+    settings = world.settings()
+    await world.serve(desk.agent)
+    async with connected(settings, AIOKafkaAdminClient) as admin:
+        await admin.delete_topics([name := settings.topic("dead-letters")])
+
+        async def gone() -> bool:
+            return name not in await admin.list_topics()
+
+        await eventually(gone)
+
+    await world.publish("emails", b"{")
+    await world.outcome(await desk.ask("good"))
+
+    await create_topics(settings)
+    async with open_reader(settings, "dead-letters", from_start=True) as reader:
+        assert json.loads((await reader.getone()).value)["value"] == "ew=="
+
+
+@pytest.mark.parametrize("symptom", ["empty polls", "a poll that never returns"])
+async def test_a_stalled_consumer_is_replaced(
+    desk: Desk, world: World, monkeypatch, symptom: str
+) -> None:
+    getmany, stalled = AIOKafkaConsumer.getmany, []
+
+    async def stall_the_first(consumer, *partitions, **options):
+        if not stalled and consumer._group_id == world.settings().group("emails"):
+            stalled.append(consumer)
+        if consumer in stalled:
+            await (asyncio.sleep(0.05) if symptom == "empty polls" else asyncio.Event().wait())
+            return {}
+        return await getmany(consumer, *partitions, **options)
+
+    monkeypatch.setattr(AIOKafkaConsumer, "getmany", stall_the_first)
+    monkeypatch.setattr(subscription, "PROBE_SECONDS", 0.5)
+    monkeypatch.setattr(subscription, "STALL_SECONDS", 1)
+    replica = await world.serve(desk.agent)
+
+    await desk.ask("a")
+
+    await desk.all_were_drafted()
+    assert await replica.metric("ringi_consumer_restarts_total", topic="emails") >= 1
