@@ -1,0 +1,138 @@
+"""One drill from start to finish."""
+
+import asyncio
+import secrets
+import signal
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import msgspec
+
+from ringi.drill import workload
+from ringi.drill.audit import Audit, audit
+from ringi.drill.driver import Driver
+from ringi.drill.evidence import TOPICS, Evidence, Message
+from ringi.drill.faults import Injector, Strike
+from ringi.drill.fleet import open_fleet
+from ringi.drill.orders import open_orders
+from ringi.drill.plan import Fault
+from ringi.drill.topics import PARTITIONS, PREFIX, open_topics
+from ringi.errors import RingiError
+from ringi.local.stack import Stack
+from ringi.runtime.settings import Settings
+from ringi.testing import ScriptedModel
+
+GAP_SECONDS = 3
+"""Between faults. Most take longer than this to mend, so they overlap."""
+PATIENCE_SECONDS = 120
+"""Once all is mended and no email has ended for this long, those that remain are lost."""
+AFTERMATH_SECONDS = 3
+"""For a late duplicate, or a worker that has just woken, to do its harm."""
+
+
+class Drill(NamedTuple):
+    seed: int
+    emails: int
+    faults: Sequence[Fault]
+    replicas: int
+    lease: float | None
+
+    @property
+    def time_limit(self) -> float:
+        """Far more than a slow machine needs. Every wait in the drill falls under it."""
+        return 600 + len(self.faults) * (30 + (self.lease or 0)) + self.emails / 10
+
+
+class Watcher(Protocol):
+    def struck(self, strike: Strike) -> None: ...
+    def count_with(self, ended: Callable[[], int]) -> None: ...
+
+
+class Result(NamedTuple):
+    audit: Audit
+    strikes: list[Strike]
+
+
+async def conduct(drill: Drill, folder: Path, watcher: Watcher) -> Result:
+    """Everything is written under `folder`, and nothing is left running."""
+    try:
+        async with asyncio.timeout(drill.time_limit), AsyncExitStack() as cleanup:
+            evidence, strikes = await _gather_evidence(drill, folder, watcher, cleanup)
+    except TimeoutError:
+        raise RingiError(f"The drill was not over after {drill.time_limit:g} s.") from None
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None
+    (folder / "ledger.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(evidence.ledger))
+    for topic, messages in evidence.topics.items():
+        (folder / f"{topic}.jsonl").write_bytes(b"".join(m.value + b"\n" for m in messages))
+    return Result(audit(evidence), strikes)
+
+
+async def _gather_evidence(
+    drill: Drill, folder: Path, watcher: Watcher, cleanup: AsyncExitStack
+) -> tuple[Evidence, list[Strike]]:
+    stack = Stack(folder)
+    # The broker's clock: a producer's own would date a message from before the outage it sat out.
+    stack.kafka.config["log.message.timestamp.type"] = "LogAppendTime"
+    cleanup.enter_context(stack)
+    cleanup.callback(stack.kafka.kill)  # A clean shutdown takes seconds, for data nobody wants.
+    model = cleanup.enter_context(ScriptedModel(workload.reply, record=False))
+    # A request that the model refuses already shows, as a `model_error` hand-off.
+    cleanup.callback(model.violations.clear)
+    orders = await cleanup.enter_async_context(open_orders())
+
+    secret = secrets.token_hex()
+    lease = drill.lease or Settings.model_fields["lease_seconds"].default
+    env = stack.env | model.env()
+    env |= {
+        "RINGI_TOPIC_PREFIX": PREFIX,
+        "RINGI_PARTITIONS": str(PARTITIONS),
+        "RINGI_DECISION_KEYS": f"drill={secret}",
+        "RINGI_LEASE_SECONDS": str(lease),
+        "DRILL_ORDERS_URL": orders.url,
+    }
+    fleet = await cleanup.enter_async_context(open_fleet(drill.replicas, folder, env))
+    topics = await cleanup.enter_async_context(open_topics(stack.kafka.address))
+    driver = Driver(topics, drill.seed, secret)
+    injector = Injector(stack, fleet, model, orders, driver, lease, watcher.struck)
+    watcher.count_with(driver.ended.__len__)
+
+    async with asyncio.TaskGroup() as group:
+        listening = group.create_task(driver.listen())
+        await _load_and_break(drill, driver, injector)
+        await driver.wait_for_outcomes(PATIENCE_SECONDS + lease)
+        await asyncio.sleep(AFTERMATH_SECONDS)
+        listening.cancel()
+
+    # With every replica gone, neither the topics nor the ledger can change under the audit.
+    for replica in fleet:
+        replica.send_signal(signal.SIGTERM)
+    for replica in fleet:
+        await replica.exited()
+        replica.child.kill()
+    found = {topic: await topics.read(topic) for topic in TOPICS}
+    return Evidence(found, orders.ledger, secret), injector.strikes
+
+
+async def _load_and_break(drill: Drill, driver: Driver, injector: Injector) -> None:
+    """Each fault brings its own share of the emails, so none strikes an idle fleet."""
+    emails, count = workload.emails(drill.seed, drill.emails), len(drill.faults) + 1
+    cuts = [len(emails) * place // count for place in range(count + 1)]
+    warm_up, *shares = (emails[start:end] for start, end in pairwise(cuts))
+    turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def play(fault: Fault, share: Sequence[Message]) -> None:
+        async with turns[fault.target]:
+            group.create_task(driver.send(share, GAP_SECONDS))
+            await asyncio.sleep(GAP_SECONDS / 3)
+            await injector.inflict(fault)
+
+    async with asyncio.TaskGroup() as group:
+        await driver.send(warm_up, GAP_SECONDS)
+        for fault, share in zip(drill.faults, shares, strict=True):
+            group.create_task(play(fault, share))
+            await asyncio.sleep(GAP_SECONDS)
