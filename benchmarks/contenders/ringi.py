@@ -70,13 +70,14 @@ class _Event(msgspec.Struct):
     email_id: str
     status: str
     approval_id: str | None = None
+    detail: str | None = None
 
 
 @asynccontextmanager
 async def driver() -> AsyncIterator[Runner]:
     settings, decode = load_settings(), msgspec.json.Decoder(_Event).decode
     keys, outgoing = Keys(settings), asyncio.Queue[Record]()
-    waiting: dict[str, tuple[str, asyncio.Future[str]]] = {}
+    waiting: dict[str, tuple[str, asyncio.Future[_Event]]] = {}
 
     async def send() -> None:
         while True:
@@ -92,7 +93,7 @@ async def driver() -> AsyncIterator[Runner]:
     def hear(event: _Event) -> None:
         wanted, done = waiting.get(event.email_id, (None, None))
         if done and (event.status == wanted or not event.approval_id):
-            done.set_result(event.status)
+            done.set_result(event)
             del waiting[event.email_id]
         elif done and event.approval_id and event.status == "pending":
             outgoing.put_nowait(keys.sign(Decision(event.approval_id, "approve", "driver")))
@@ -102,8 +103,8 @@ async def driver() -> AsyncIterator[Runner]:
         done = asyncio.get_running_loop().create_future()
         waiting[email.id] = wanted, done
         outgoing.put_nowait(Record("emails", email.sender.encode(), msgspec.json.encode(event)))
-        if (status := await done) != wanted:
-            raise RuntimeError(f"{email.id} was {status}, not {wanted}.")
+        if (await done).status != wanted:
+            raise RuntimeError(f"It was not {wanted}: {done.result()}")
 
     await create_topics(settings)
     async with (
