@@ -26,6 +26,7 @@ Who = Annotated[
         "--by", envvar="RINGI_USER", default_factory=getpass.getuser, help="Who is doing this."
     ),
 ]
+Note = Annotated[str | None, typer.Option(help="Why. It is recorded with your name.")]
 
 
 def run(work: Coroutine[Any, Any, T], *, log_level: str = "error") -> T:

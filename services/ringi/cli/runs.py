@@ -3,11 +3,12 @@
 import re
 import sys
 from datetime import datetime
-from typing import Annotated, get_args
+from typing import Annotated
 
 import typer
+from rich.text import Text
 
-from ringi.cli.output import AsJson, out, plain, print_json, table
+from ringi.cli.output import AsJson, out, plain, print_json, print_rows, table
 from ringi.cli.running import run
 from ringi.cli.timeline import dollars, duration, fields, outcome_panel, status_text, summary
 from ringi.core.announce import outcome, timeline, when
@@ -30,7 +31,7 @@ def moment(text: str) -> float:
         return clock() - float(ago[1]) * _UNITS[ago[2]]
     try:
         return datetime.fromisoformat(text).timestamp()
-    except ValueError:
+    except (ValueError, OverflowError):
         raise typer.BadParameter(f"{text!r} is not a time. {_TIME_HELP}") from None
 
 
@@ -43,6 +44,9 @@ def runs(
     reason: Annotated[str | None, typer.Option(help="Why it ended, such as step_limit.")] = None,
     sender: Annotated[str | None, typer.Option(help="The From or reply address.")] = None,
     email_id: Annotated[str | None, typer.Option(help="The event's id or Message-ID.")] = None,
+    unresolved: Annotated[
+        bool, typer.Option("--unresolved", help="Only runs with a write of unknown outcome.")
+    ] = False,
     since: Moment = None,
     until: Moment = None,
     limit: Annotated[int, typer.Option(min=0, help="0 for all.")] = 50,
@@ -52,25 +56,26 @@ def runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    grid = table("Run", "Started", "Status", "Reason", "From", "Subject")
-    grid.columns[0].no_wrap = True
+    if since is not None and until is not None and since > until:
+        raise RingiError("--since must be earlier than --until.")
+    rows: list[tuple[str | Text, ...]] = []
 
-    async def read() -> int:
+    async def read() -> None:
         listed = 0
         async with open_store(load_settings()) as store:
             async for found in find(
                 store,
-                states=[status] if status else get_args(State),
+                states=[status] if status else (),
                 reason=reason,
-                address=sender,
-                email_id=email_id,
-                since=since or float("-inf"),
-                until=until or float("inf"),
+                address=sender and sender.strip(" <>"),
+                email_id=email_id and email_id.strip(),
+                unresolved=unresolved,
+                since=float("-inf") if since is None else since,
+                until=float("inf") if until is None else until,
             ):
                 write(found)
                 if (listed := listed + 1) == limit:
                     break
-        return listed
 
     def write(found: Run) -> None:
         row = _summary(found)
@@ -80,13 +85,13 @@ def runs(
             return
         texts = (plain(clip(row[name] or "", 80)) for name in ("reason", "from", "subject"))
         started = f"{row['time'].astimezone():%m-%d %H:%M:%S}"
-        grid.add_row(found.id, started, status_text(found.state), *texts)
+        rows.append((found.id, started, status_text(found.state), *texts))
 
-    listed = run(read())
-    if not (steps or as_json):
-        out.print(grid if listed else "No runs.")
-        if listed == limit > 0:
-            out.print(f"These are the latest {limit}. --limit shows more.", style="dim")
+    run(read())
+    if rows:
+        print_rows(("Run", "Started", "Status", "Reason", "From", "Subject"), rows, limit)
+    elif not (steps or as_json):
+        out.print("No runs.")
 
 
 @app.command()

@@ -129,6 +129,12 @@ class Resolved(Value, frozen=True):
     result: Any = None
 
 
+class Erased(Value, frozen=True):
+    """Its sender's mail is being erased."""
+
+    by: str
+
+
 Event = (
     TurnTaken
     | ModelFailed
@@ -144,4 +150,5 @@ Event = (
     | Cancelled
     | Resumed
     | Resolved
+    | Erased
 )

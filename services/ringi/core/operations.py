@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from ringi.core.events import Cancelled, Resolved, Resumed
+from ringi.core.events import Cancelled, Erased, Resolved, Resumed
 from ringi.core.run import Run
 from ringi.core.steps import Action, Note
 from ringi.errors import RingiError
@@ -48,6 +48,15 @@ def on_resolved(run: Run, event: Resolved, now: float) -> Run:
     )
     action = Action(now, "resolve", event.by, f"Call {event.call_id} {happened}.")
     return run.with_step(action).with_step(result)
+
+
+def on_erased(run: Run, event: Erased, now: float) -> Run:
+    """End it, and keep it only until its outcome is published."""
+    run = replace(run, limits=replace(run.limits, retention=0))
+    if run.ending:
+        return run
+    detail = f"{event.by} erased this sender's mail."
+    return run.with_step(Action(now, "erase", event.by)).halted("erased", detail)
 
 
 def _obstacle_to_resuming(run: Run) -> str | None:

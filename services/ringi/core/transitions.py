@@ -81,6 +81,8 @@ def _handle(run: Run, event: e.Event, now: float) -> Run:
             return operations.on_resumed(run, event, now)
         case e.Resolved():
             return operations.on_resolved(run, event, now)
+        case e.Erased():
+            return operations.on_erased(run, event, now)
         case _:
             assert_never(event)
 

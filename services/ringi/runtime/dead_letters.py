@@ -16,6 +16,8 @@ from ringi.runtime.store import clock
 
 MAX_PARKED = 2**19
 """Bytes. Kafka's default limit for a topic is twice this."""
+FIRST_SENT = "ringi-first-sent"
+"""On a redriven record: the first one's timestamp. Kafka would expire a record that bore it."""
 
 
 def header(record: ConsumerRecord, name: str) -> str | None:
@@ -32,8 +34,9 @@ def place_of(record: ConsumerRecord) -> str:
 
 def time_of(record: ConsumerRecord) -> float:
     """When a record was written. One with no believable time counts as new."""
-    now = clock()
-    return float(record.timestamp / 1000) if 0 < record.timestamp / 1000 < now + 86400 else now
+    now, first = clock(), header(record, FIRST_SENT)
+    at: float = (int(first[:16]) if first and first.isdecimal() else record.timestamp) / 1000
+    return at if 0 < at < now + 86400 else now
 
 
 async def dead_letter(

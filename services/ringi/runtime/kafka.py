@@ -120,6 +120,8 @@ async def create_topics(settings: Settings, needed: Sequence[Topic] = ()) -> Non
     async with connected(settings, AIOKafkaAdminClient) as admin:
         existing = set(await admin.list_topics())
         names = {settings.topic(name): name for name in get_args(Topic)}
+        if settings.shadow_of:
+            _check_shadow(settings, existing)
         if not (missing := names.keys() - existing):
             return
         replicas = min(3, len((await admin.describe_cluster())["brokers"]))
@@ -139,6 +141,19 @@ async def create_topics(settings: Settings, needed: Sequence[Topic] = ()) -> Non
                     f"The topic {topic} is missing or hidden from this user, and creating it "
                     f"failed ({for_code(code).__name__}). Create it, or allow this user to."
                 )
+
+
+def _check_shadow(settings: Settings, existing: set[str]) -> None:
+    if (emails := settings.topic("emails")) not in existing:
+        raise RingiError(
+            f"The topic {emails} is missing or hidden from this user, and a shadow never creates "
+            "it. Set RINGI_SHADOW_OF to production's prefix."
+        )
+    if f"{settings.topic_prefix}.emails" in existing:
+        raise RingiError(
+            f"The prefix {settings.topic_prefix} belongs to an agent with its own emails topic. "
+            "Give the shadow a new RINGI_TOPIC_PREFIX."
+        )
 
 
 @asynccontextmanager
@@ -195,6 +210,8 @@ class Producer:
         return [failure for part in parts for failure in part]
 
     async def _send_to(self, topic: Topic, records: list[Record]) -> list[Failure]:
+        if topic == "emails" and self._settings.shadow_of:
+            raise RingiError("A shadow only reads production's emails. Unset RINGI_SHADOW_OF.")
         try:
             # A client that was replaced, or whose sender has died, would never answer.
             async with asyncio.timeout(60 + sum(len(r.value) for r in records) / 1e6):

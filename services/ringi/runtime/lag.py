@@ -12,7 +12,6 @@ from aiokafka.errors import (
 
 from ringi.core.base import Value
 from ringi.core.messages import Topic
-from ringi.runtime.dead_letters import time_of
 from ringi.runtime.kafka import WAKE_UPS, connected
 from ringi.runtime.settings import Settings
 from ringi.runtime.store import clock
@@ -92,7 +91,8 @@ async def _age(consumer: AIOKafkaConsumer, waiting: Spans) -> float | None:
             # A transaction's marker takes an offset and is no record, so there may be none.
             while await consumer.position(partition) < span.stop:
                 if fetched := await consumer.getmany(partition, timeout_ms=100, max_records=1):
-                    oldest = min(oldest, time_of(fetched[partition][0]))
+                    if (written := fetched[partition][0].timestamp) > 0:
+                        oldest = min(oldest, written / 1000)
                     break
             consumer.pause(partition)
     except KafkaError:

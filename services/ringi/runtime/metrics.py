@@ -86,7 +86,7 @@ def _start_at_zero(counter: Counter, *labels: Iterable[str]) -> None:
 _start_at_zero(STEPS, ["model"], get_args(Stop))
 _start_at_zero(STEPS, ["tool"], get_args(ResultStatus))
 _start_at_zero(STEPS, ["approval"], get_args(ApprovalType))
-_start_at_zero(STEPS, ["operator"], ["cancel", "retry", "resolve"])
+_start_at_zero(STEPS, ["operator"], ["cancel", "retry", "resolve", "erase"])
 _start_at_zero(RUNS, ["drafted"], [""])
 _start_at_zero(RUNS, ["ignored"], ["auto_reply", "bounce"])
 _start_at_zero(RUNS, ["handed_off"], [*LIMITS, *get_args(Fault), *_OTHER_REASONS.split()])

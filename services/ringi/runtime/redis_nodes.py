@@ -100,7 +100,7 @@ class Nodes:
 
     async def _ask_node(self, address: Address) -> None:
         async with self._visit(address, TIMEOUT) as connection:
-            if (await _info(connection)).get("cluster_enabled") == "1":
+            if (await info_of(connection)).get("cluster_enabled") == "1":
                 slots = await ask(connection, "CLUSTER", "SLOTS")
                 self._slots = [
                     (first, last, (primary[0].decode() or address[0], primary[1]))
@@ -146,17 +146,18 @@ async def ask(connection: Connection, *command: str) -> Any:
 
 async def inspect(connection: Connection, *, warn: bool = False) -> Durability:
     """Check that a primary keeps what it is given."""
-    info = await _info(connection)
+    info = await info_of(connection)
     if info["role"] != "master":
         raise ConnectionError("it is a replica, not a primary")
     where = f"Redis at {connection.host}:{connection.port}"
+    unsafe = []
     if (policy := info.get("maxmemory_policy")) != "noeviction":
-        raise UnsafeRedis(
+        unsafe.append(
             f"{where} could evict runs (maxmemory-policy is {policy}). "
             "Set `maxmemory-policy noeviction`."
         )
     if info.get("aof_enabled") != "1":
-        raise UnsafeRedis(
+        unsafe.append(
             f"{where} would forget runs in a crash (appendonly is off). "
             "Set `appendonly yes` and `appendfsync always`."
         )
@@ -169,15 +170,17 @@ async def inspect(connection: Connection, *, warn: bool = False) -> Durability:
     syncs_itself = always and config.get(b"no-appendfsync-on-rewrite") != b"yes"
     can_wait = tuple(map(int, info["redis_version"].split(".")[:2])) >= (7, 2)
     if not syncs_itself and (config.get(b"appendfsync") == b"no" or not can_wait):
-        raise UnsafeRedis(
+        unsafe.append(
             f"{where} could forget its latest writes in a crash. Set `appendfsync always`."
         )
+    if unsafe:
+        raise UnsafeRedis("\n".join(unsafe))
     if warn and config and not always:
         log.warning("every commit will wait up to a second for Redis; set appendfsync always")
     replicas = sum("state=online" in value for name, value in info.items() if name[:5] == "slave")
     return Durability(syncs_itself, replicas)
 
 
-async def _info(connection: Connection) -> dict[str, str]:
+async def info_of(connection: Connection) -> dict[str, str]:
     lines = (await ask(connection, "INFO")).decode().splitlines()
     return dict(line.split(":", 1) for line in lines if ":" in line)

@@ -39,6 +39,12 @@ async def live_replicas(store: Store) -> list[Replica]:
     return sorted((r for r in listed if r.until >= now), key=lambda r: (r.started, r.id))
 
 
+async def with_fleet_periods(settings: Settings, store: Store) -> Settings:
+    """A shell that lacks the services' settings must not cut short what they mean to keep."""
+    found = await store.redis.call("GET", store.fleet_key("periods"))
+    return settings.model_copy(update=msgspec.json.decode(found or b"{}"))
+
+
 class Heartbeat:
     def __init__(
         self,
@@ -53,7 +59,9 @@ class Heartbeat:
         self._problems = problems
         self._replica = Replica(self.id, (*services,), socket.gethostname(), os.getpid(), clock())
         self._replica = replace(self._replica, agent=agent)
+        self._store = store
         self._redis = store.redis
+        self._periods = settings.model_dump_json(include={"dedupe_days", "audit_days"})
         self._key = store.fleet_key("replicas")
         self._load = load
         self._seconds = settings.lease_seconds
@@ -66,6 +74,7 @@ class Heartbeat:
     async def run(self) -> None:
         """Beat until cancelled, then sign off."""
         try:
+            await self._redis.call("SET", self._store.fleet_key("periods"), self._periods)
             while True:
                 await self.beat()
                 await asyncio.sleep(self._seconds / 4)

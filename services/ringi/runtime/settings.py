@@ -141,7 +141,8 @@ def load_settings(env: Mapping[str, str] | None = None, **overrides: Any) -> Set
     try:
         settings = Settings(_env_file=None if configured else LOCAL_ENV, **overrides)
     except SettingsError as error:
-        raise RingiError(f"A RINGI_ setting is not valid JSON: {error}") from None
+        name = str(error).partition('"')[2].partition('"')[0].upper()
+        raise RingiError(f"RINGI_{name} is not valid JSON: {error.__cause__}.") from None
     except ValidationError as error:
         raise RingiError(" ".join(map(_explain, error.errors()))) from None
     if settings.shadow_of == settings.topic_prefix:

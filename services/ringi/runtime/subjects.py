@@ -21,6 +21,11 @@ async def note_subject(store: Store, run: Run, subject: str) -> list[str]:
     return [run_id.decode() for run_id in found]
 
 
+async def forget_subjects(store: Store, run: Run) -> None:
+    for subject in {result.subject for result in run.results if result.subject is not None}:
+        await store.redis.call("ZREM", store.fleet_key(f"subject:{digest(subject)}"), run.id)
+
+
 async def related_writes(
     store: Store, run: Run, call: OpenCall, *, note: bool = False
 ) -> tuple[RelatedWrite, ...]:

@@ -85,6 +85,9 @@ class Subscription:
         try:
             async with asyncio.timeout(60):
                 await broker.start()
+                # Until its starting point is committed, a restart would skip ahead again.
+                if live and (consumer := subscriber.consumer):
+                    self._handled = {p: await consumer.position(p) for p in consumer.assignment()}
             self.problem, self._empty_polls = None, 0
             self.joined.set()
             async with asyncio.TaskGroup() as group:

@@ -1,0 +1,141 @@
+"""Checking a deployment. No failure hides another, and nothing is changed or paid for."""
+
+import asyncio
+import os
+import re
+from collections.abc import AsyncIterator, Collection, Iterator
+from difflib import get_close_matches
+
+from ringi.agent import Agent, load_agent
+from ringi.core.conversation import ModelError, Usage
+from ringi.core.run import Service
+from ringi.errors import RingiError
+from ringi.operations.findings import Finding
+from ringi.operations.kafka_checks import check_kafka
+from ringi.operations.redis_checks import check_redis
+from ringi.runtime.keys import Keys
+from ringi.runtime.settings import Settings, load_settings
+
+CHECK_SECONDS = 45
+VARIABLES = [f"RINGI_{name.upper()}" for name in Settings.model_fields]
+
+
+async def examine(target: str | None, services: Collection[Service]) -> list[Finding]:
+    """`services` says whose secrets this machine should have."""
+    settings, bad, findings = _usable_settings()
+    findings += _misspellings()
+    if not findings:
+        findings.append(Finding("settings", "ok", f"The prefix is {settings.topic_prefix}."))
+    if "approval" in services and not settings.shadow_of:
+        findings.append(_check_keys(settings, required=target is not None))
+    agent = None
+    try:
+        if target:
+            agent = load_agent(target)
+            findings.append(Finding("agent", "ok", f"{target} is the agent {agent.name}."))
+    except Exception as error:
+        findings.append(Finding("agent", "failed", _explain(f"Importing {target}", error)))
+
+    async def attempt(name: str, check: AsyncIterator[Finding], *needs: str) -> list[Finding]:
+        # With a stand-in for a setting, it would be checking some other deployment.
+        if unusable := sorted(variable for variable in bad if variable.startswith(needs)):
+            return [Finding(name, "skipped", f"Put {', '.join(unusable)} right first.")]
+        return await _findings_of(name, check)
+
+    prefixes = "RINGI_TOPIC_PREFIX", "RINGI_SHADOW_OF"
+    checks = [
+        attempt("kafka", check_kafka(settings), "RINGI_KAFKA", *prefixes),
+        attempt("redis", check_redis(settings), "RINGI_REDIS", *prefixes),
+    ]
+    if "planner" in services:
+        checks.append(attempt("model", _check_model(settings, agent), "RINGI_MODEL"))
+    if "executor" in services and agent and agent.servers:
+        checks.append(attempt("mcp", _check_servers(agent)))
+    return findings + [finding for found in await asyncio.gather(*checks) for finding in found]
+
+
+def _usable_settings() -> tuple[Settings, set[str], list[Finding]]:
+    """The settings with each bad one put aside, the names of those, and what is wrong with them."""
+    bad: set[str] = set()
+    findings: list[Finding] = []
+    while True:
+        stand_ins = dict.fromkeys(bad & {"RINGI_KAFKA", "RINGI_REDIS"}, "unset")
+        try:
+            return load_settings(stand_ins), bad, findings
+        except RingiError as error:
+            named = set(re.findall(r"RINGI_[A-Z_]+", str(error))).intersection(VARIABLES)
+            if named <= bad:
+                raise
+            findings.append(Finding("settings", "failed", str(error)))
+            bad |= named
+            for variable in named:
+                os.environ.pop(variable, None)
+
+
+def _misspellings() -> Iterator[Finding]:
+    # Only near misses: Kubernetes adds variables of its own for every Service called ringi-….
+    for variable in sorted(os.environ.keys() - VARIABLES):
+        if variable.startswith("RINGI_") and (
+            near := get_close_matches(variable, VARIABLES, 1, 0.9)
+        ):
+            yield Finding("settings", "warning", f"{variable} is ignored. Did you mean {near[0]}?")
+
+
+def _check_keys(settings: Settings, *, required: bool) -> Finding:
+    try:
+        keys = Keys(settings)
+        keys.check_rules()
+    except RingiError as error:
+        return Finding(
+            "keys", "failed" if required or settings.decision_keys else "warning", str(error)
+        )
+    return Finding("keys", "ok", f"Decisions may be signed by {', '.join(keys.names)}.")
+
+
+async def _check_model(settings: Settings, agent: Agent | None) -> AsyncIterator[Finding]:
+    if not (model := agent.model if agent and not settings.model else settings.model):
+        yield Finding("model", "skipped", "It needs a working agent: `ringi doctor MODULE:AGENT`.")
+        return
+    from ringi.planner.prices import Prices
+    from ringi.planner.service import provider_for
+
+    provider = provider_for(model, settings)
+    try:
+        if not Prices(settings.prices).cost(model, Usage(1, 1)):
+            detail = f"{model} has no price, so no cost limit holds. Give it one in RINGI_PRICES."
+            yield Finding("model", "warning", detail)
+        await provider.check()
+    finally:
+        await provider.aclose()
+    yield Finding("model", "ok", f"The server for {model} answers, and takes the key.")
+
+
+async def _check_servers(agent: Agent) -> AsyncIterator[Finding]:
+    from ringi.executor.survey import check_servers
+
+    for report in await check_servers(agent):
+        for problem in report.problems:
+            yield Finding("mcp", "failed", problem)
+        if not report.problems:
+            detail = f"{report.name} serves its {len(report.tools)} tool(s), over {report.version}."
+            yield Finding("mcp", "ok", detail)
+
+
+async def _findings_of(name: str, check: AsyncIterator[Finding]) -> list[Finding]:
+    found = []
+    try:
+        async with asyncio.timeout(CHECK_SECONDS):
+            async for finding in check:
+                found.append(finding)
+    except TimeoutError:
+        detail = f"No answer in {CHECK_SECONDS} seconds. Check its address, and the network to it."
+        found.append(Finding(name, "failed", detail))
+    except Exception as error:
+        found.append(Finding(name, "failed", _explain("The check", error)))
+    return found
+
+
+def _explain(what: str, error: Exception) -> str:
+    if isinstance(error, RingiError | ModelError):
+        return str(error)
+    return f"{what} raised {type(error).__name__}: {error}. Fix that, and run this again."
