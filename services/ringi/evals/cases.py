@@ -52,7 +52,7 @@ class Part(BaseModel):
     def _no_blanks(cls, given: Any) -> Any:
         """`status:` with nothing after it would otherwise pass as expecting nothing."""
         for key, value in given.items() if isinstance(given, dict) else ():
-            if value is None and key in cls.model_fields and key != "returns":
+            if value is None and key in cls.model_fields and key not in ("returns", "data"):
                 raise ValueError(f"`{key}` has no value. Give it one, or leave it out")
         return given
 

@@ -24,7 +24,7 @@ MAX_REPEATED = 2_000_000
 """Values that aliases may stand for. Ten nested aliases can name a billion."""
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+([eE][-+][0-9]{1,2})?)?")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+([eE][-+][0-9]{1,3})?)?")
 _NUMBER_SIGN = re.compile(r" +#[0-9]")
 
 
@@ -154,17 +154,22 @@ class _Yaml:
 
     def _mapping(self, place: Place) -> dict[str, Any]:
         own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
         for key in self._until_end():
             if not isinstance(key, yaml.ScalarEvent):
                 raise self._error(key, "A key must be text. Quote text that starts with { or [.")
             if key.value in own:
                 raise self._error(key, f"The key {key.value!r} is given twice.")
             self._document.lines[*place, key.value] = _line_of(key)
-            own[key.value] = value = self._value(next(self._events), (*place, key.value))
-            if key.value == "<<" and not all(isinstance(v, dict) for v in listed(value)):
-                raise self._error(key, "Only mappings can be merged with <<.")
-        merged = reversed(listed(own.pop("<<", [])))
-        return {key: value for mapping in merged for key, value in mapping.items()} | own
+            value = self._value(next(self._events), (*place, key.value))
+            if key.value != "<<" or key.style:
+                own[key.value] = value
+                continue
+            for mapping in listed(value):
+                if not isinstance(mapping, dict):
+                    raise self._error(key, "Only mappings can be merged with <<.")
+                merged = mapping | merged
+        return merged | own
 
     def _until_end(self) -> Iterator[Any]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
