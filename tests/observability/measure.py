@@ -31,9 +31,10 @@ async def cpu_per_run(world: World, env: dict[str, str]) -> float:
     process, used = psutil.Process(replica.child.pid), 0.0
     for size in (RUNS // 3, RUNS):
         before = sum(process.cpu_times()[:2])
-        runs = await asyncio.gather(*(world.send() for _ in range(size)))
-        for run in runs:
-            await world.outcome(run)
+        letters = [world.client.prepare({"text": "Is it sunny?"}) for _ in range(size)]
+        await world.client.post(letters)
+        for letter in letters:
+            await world.outcome(letter.run_id)
         await asyncio.sleep(1)
         used = sum(process.cpu_times()[:2]) - before
     await replica.stop()
