@@ -112,7 +112,8 @@ async def _conduct(planned: Drill, folder: Path, progress: _Progress) -> Result:
 
 def _report(planned: Drill, result: Result, started: float) -> dict[str, Any]:
     """Its times are seconds since the drill began."""
-    report = {"seed": planned.seed, "clean": result.audit.clean} | msgspec.to_builtins(result.audit)
+    report: dict[str, Any] = {"seed": planned.seed, "clean": result.audit.clean}
+    report |= msgspec.to_builtins(result.audit)
     report["seconds"] = round(time.time() - started, 1)
     report["faults"] = [
         msgspec.to_builtins(s)
