@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from urllib.request import urlopen
 
 import psutil
 import pytest
@@ -62,6 +63,11 @@ def test_commands_find_the_dev_server_of_their_folder(tmp_path: Path) -> None:
     with Child([*RINGI, "dev"], tmp_path / "log", cwd=tmp_path) as dev:
         dev.wait_until(lambda: "Ready" in dev.output())
         servers = psutil.Process(dev.pid).children(recursive=True)
+        dev.wait_until(lambda: "Metrics" in dev.output())
+        printed = re.search(r"Inbox: (\S+)", dev.output())[1]
+        for link in (printed, run(*RINGI, "inbox", "mika", cwd=tmp_path).stdout.strip()):
+            with urlopen(link) as page:
+                assert b"This link is for" in page.read()
         command = [*RINGI, "send", "email.json", "--wait"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, cwd=tmp_path, **pipes) as sending:
