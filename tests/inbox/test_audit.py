@@ -26,8 +26,7 @@ async def test_the_export_says_who_approved_what_then_ran_after_the_run_is_gone(
     ended = await store.load(request.run_id)
     await eventually(lambda: store.forget(ended), "The run's removal")
 
-    exported = await world.cli("audit")
-    [row] = exported.json
+    [row] = (await world.cli("audit")).json
     assert row.pop("time") <= row.pop("ran_at")
     assert row == {
         "event": "approved",

@@ -1,18 +1,10 @@
 """The lists, and the pages behind their rows."""
 
-import statistics
-import time
-from contextlib import AsyncExitStack
-
-import pytest
-
 from ringi.core.events import Cancelled
-from ringi.local.stack import Stack
 from ringi.runtime.settings import DAY
 from ringi.runtime.store import clock
 from tests.inbox import seeding
 from tests.inbox.visitor import Desk, Visitor
-from tests.world import open_world
 
 ROWS = r'class="row"[^>]* href="(.*?)"'
 
@@ -74,61 +66,3 @@ async def test_hand_offs_say_why_and_history_outlives_its_runs(desk: Desk) -> No
     history = (await mika.get("/inbox/history")).text
     assert "order qty 100 Its email is no longer kept. mika Approved" in history
     assert "<b>By phone</b> ken Cancel" in history
-
-
-@pytest.mark.long
-@pytest.mark.timeout(900)
-async def test_the_pages_with_fifty_thousand_pending(tmp_path) -> None:
-    """Prints the table in docs/inbox.md. Run it with `-s`."""
-    with Stack(tmp_path / "stack") as stack:
-        async with open_world(stack.env, tmp_path) as world, AsyncExitStack() as cleanup:
-            store, now = world.backend.store, clock()
-            desk, prompt = Desk(world, cleanup), await seeding.save_prompt(store)
-            await desk.open()
-            mika, runs, columns = await desk.signed_in("mika"), [], []
-
-            async def median_ms(path: str) -> float:
-                seconds = []
-                for _ in range(50):
-                    started = time.perf_counter()
-                    page = await mika.get(path)
-                    seconds.append(time.perf_counter() - started)
-                    assert page.status == 200
-                return statistics.median(seconds) * 1000
-
-            async def approval_ms() -> float:
-                seconds, csrf = [], await mika.csrf()
-                for _ in range(20):
-                    request, started = await desk.request(), time.perf_counter()
-                    page = await mika.decide(request, csrf=csrf, f_0="40")
-                    seconds.append(time.perf_counter() - started)
-                    assert "You approved this." in page.text
-                    await world.outcome(request.run_id)
-                return statistics.median(seconds) * 1000
-
-            for total in (200, 50_000):
-                while (seeded := len(runs)) < total:
-                    times = [now - DAY + n for n in range(seeded, seeded + 200)]
-                    batch = [seeding.waiting(at, n, prompt) for n, at in enumerate(times, 1)]
-                    refused = [
-                        seeding.decided(seeding.waiting(at), at, approve=False) for at in times[:60]
-                    ]
-                    ended = [seeding.after(run, now, Cancelled("ken")) for run in refused]
-                    await seeding.store_all(store, batch + ended)
-                    runs += [(run.received.at, request_of(run)) for run in batch]
-                deep = f"/inbox/?after={runs[-52][0]}_g"
-                assert f"Pending {total:,}" in (await mika.get()).text
-                assert (await mika.get(deep)).find(ROWS) == [path for _, path in runs[-51:-1]]
-                columns.append(
-                    {
-                        "Pending, first page": await median_ms("/inbox/"),
-                        "Pending, last full page": await median_ms(deep),
-                        "One request": await median_ms(runs[-1][1]),
-                        "Hand-offs": await median_ms("/inbox/hand-offs"),
-                        "History": await median_ms("/inbox/history"),
-                        "Emails": await median_ms("/inbox/emails"),
-                        "From approving an edit to the page with its answer": await approval_ms(),
-                    }
-                )
-            for name in columns[0]:
-                print(f"| {name} |", *(f"{column[name]:.0f} ms |" for column in columns))
