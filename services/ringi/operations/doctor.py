@@ -43,15 +43,17 @@ async def examine(target: str | None, services: Collection[Service]) -> list[Fin
         return await _findings_of(name, check)
 
     prefixes = "RINGI_TOPIC_PREFIX", "RINGI_SHADOW_OF"
-    checks = [
+    kafka, redis = await asyncio.gather(
         attempt("kafka", check_kafka(settings), "RINGI_KAFKA", *prefixes),
         attempt("redis", check_redis(settings), "RINGI_REDIS", *prefixes),
-    ]
+    )
+    findings += kafka + redis
+    # One at a time: importing an SDK blocks the loop for long enough to time another check out.
     if "planner" in services:
-        checks.append(attempt("model", _check_model(settings, agent), "RINGI_MODEL"))
+        findings += await attempt("model", _check_model(settings, agent), "RINGI_MODEL")
     if "executor" in services and agent and agent.servers:
-        checks.append(attempt("mcp", _check_servers(agent)))
-    return findings + [finding for found in await asyncio.gather(*checks) for finding in found]
+        findings += await attempt("mcp", _check_servers(agent))
+    return findings
 
 
 def _usable_settings() -> tuple[Settings, set[str], list[Finding]]:

@@ -21,13 +21,13 @@ async def check_kafka(settings: Settings) -> AsyncIterator[Finding]:
     async with connected(settings, AIOKafkaAdminClient) as admin:
         brokers = len((await admin.describe_cluster())["brokers"])
         yield Finding("kafka", "ok", f"{settings.kafka} answers, with {brokers} broker(s).")
-        topics = await describe_topics(settings, admin)
+        topics, copies = await describe_topics(settings, admin), min(3, brokers)
         flawed: dict[Flaw, list[str]] = defaultdict(list)
         for name in get_args(Topic):
             if name not in topics:
-                flawed[await _missing(settings, admin, name)].append(settings.topic(name))
+                flawed[await _missing(settings, admin, name, copies)].append(settings.topic(name))
             elif name not in WAKE_UPS or topics[name].leaderless:
-                for flaw in _flaws(settings, name, topics[name], brokers):
+                for flaw in _flaws(settings, name, topics[name], copies):
                     flawed[flaw].append(topics[name].name)
     measured = (await measure_lag(settings)).records
     for name in CONSUMED:
@@ -41,10 +41,13 @@ async def check_kafka(settings: Settings) -> AsyncIterator[Finding]:
         yield Finding("topics", "ok", f"All {len(topics)} are there, with safe settings.")
 
 
-async def _missing(settings: Settings, admin: AIOKafkaAdminClient, name: Topic) -> Flaw:
+async def _missing(
+    settings: Settings, admin: AIOKafkaAdminClient, name: Topic, copies: int
+) -> Flaw:
     if name == "emails" and settings.shadow_of:
         return "failed", "missing or hidden. Set RINGI_SHADOW_OF to production's prefix."
-    trial = await admin.create_topics([NewTopic(settings.topic(name), 1, -1)], validate_only=True)
+    topic = NewTopic(settings.topic(name), settings.partitions, copies)
+    trial = await admin.create_topics([topic], validate_only=True)
     if code := trial.topic_errors[0][1]:
         return "failed", (
             f"missing or hidden, and this user cannot create it ({for_code(code).__name__}). "
@@ -56,11 +59,11 @@ async def _missing(settings: Settings, admin: AIOKafkaAdminClient, name: Topic) 
     )
 
 
-def _flaws(settings: Settings, name: Topic, topic: TopicFacts, brokers: int) -> Iterator[Flaw]:
+def _flaws(settings: Settings, name: Topic, topic: TopicFacts, copies: int) -> Iterator[Flaw]:
     if topic.leaderless:
         yield "failed", "a partition has no leader. Bring back the brokers that hold it."
-    if topic.copies < min(3, brokers):
-        yield "warning", f"too few copies to survive a lost broker. Give it {min(3, brokers)}."
+    if topic.copies < copies:
+        yield "warning", f"too few copies to survive a lost broker. Give it {copies}."
     if not (config := topic.config):
         yield "warning", "its settings are hidden. Give this user DescribeConfigs to check them."
         return
