@@ -2,8 +2,6 @@
 
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -93,18 +91,17 @@ def _on_a_throwaway(agent: Agent, model: str | None, text: str, approve: bool, b
     from ringi.planner.service import provider_for
 
     isolate_from_deployments()
-    own = {"decision_keys": new_key("ask"), "http_port": 0, "partitions": 1}
-    settings_for = partial(load_settings, **own, **({"model": model} if model else {}))
-    with ExitStack() as cleanup, ThreadPoolExecutor() as pool:
-        folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="ringi-ask-")))
-        err.print(plain(f"Starting {agent.name} on a throwaway Kafka and Redis…"), style="dim")
-        starting = pool.submit(cleanup.enter_context, Stack(folder))
-        # While Kafka starts: this imports the SDK, and finds out whether there is a key.
-        early = settings_for(kafka="not yet", redis="not yet")
-        run(provider_for(early.model or agent.model, early).aclose())
-        run(_require_servers(agent))
-        settings = settings_for(starting.result().env)
-        return run(_serve_and_ask(agent, settings, text, _decider(approve, _refuse), by))
+    own = {"http_port": 0, "partitions": 1}
+    keys = {"decision_keys": new_key("ask"), "decision_key_rules": {"ask": {"trusted": True}}}
+    settings_for = partial(load_settings, **own, **keys, **({"model": model} if model else {}))
+    # Whatever would stop the run is found before Kafka is started, and perhaps downloaded.
+    early = settings_for(kafka="not yet", redis="not yet")
+    run(provider_for(early.model or agent.model, early).aclose())
+    run(_require_servers(agent))
+    err.print(plain(f"Starting {agent.name} on a throwaway Kafka and Redis…"), style="dim")
+    with TemporaryDirectory(prefix="ringi-ask-") as folder, Stack(Path(folder)) as stack:
+        decide = _decider(approve, _refuse)
+        return run(_serve_and_ask(agent, settings_for(stack.env), text, decide, by))
 
 
 async def _require_servers(agent: Agent) -> None:
@@ -121,12 +118,14 @@ async def _serve_and_ask(
     from ringi.serving import serving
 
     async with serving(agent, settings), open_store(settings) as store:
-        return await unless_blocked(_ask(settings, text, decide, by), Controls(store))
+        return await unless_blocked(_ask(settings, text, decide, by, alone=True), Controls(store))
 
 
-async def _ask(settings: Settings, text: str, decide: Decider, by: str) -> Outcome:
+async def _ask(
+    settings: Settings, text: str, decide: Decider, by: str, alone: bool = False
+) -> Outcome:
     async with open_client(settings) as client:
-        return await follow(client, client.prepare({"text": text}), err, decide, by)
+        return await follow(client, client.prepare({"text": text}), err, decide, by, alone)
 
 
 def _decider(approve: bool, with_no_terminal: Decider) -> Decider:

@@ -42,7 +42,8 @@ class Toolbox:
     async def refresh(self, name: str) -> None:
         """Ask a tool's server what it is now. A redeployed one gives no other sign."""
         link = self._link_of.get(name)
-        if link and not link.problem:
+        # A new executor may be asked to recover a write before it has heard from the server.
+        if link and not (link.problem and link.listing):
             await link.look()
 
 
