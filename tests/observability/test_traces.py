@@ -122,7 +122,6 @@ async def test_a_trace_is_whole_however_its_run_goes(world: World, collector: Co
     await collector.span(doubted, "resolve")
     for run in (expired, stumbled, weather, unsampled):
         await world.outcome(run)
-    assert await replica.metric("ringi_runs_total", reason="cancelled") == 1
     await replica.stop()
 
     assert sorted(collector.outline(cancelled)) == sorted(

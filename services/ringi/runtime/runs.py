@@ -77,6 +77,6 @@ class Runs:
             self._outbox.wake(service, run.id)
         for observe in self.observers:
             observe(seen.run, run, events)
-        if not self.observers:
+        if not self.taker:
             await unobserved.leave(self.store, seen.run, run)
         return stored

@@ -9,7 +9,7 @@ import time
 
 from ringi.core import transitions
 from ringi.core.events import Due
-from ringi.runtime import unobserved
+from ringi.runtime import metrics, unobserved
 from ringi.runtime.backend import Backend
 from ringi.runtime.logs import log, where
 from ringi.runtime.outbox import unpack
@@ -39,7 +39,9 @@ async def _attend(backend: Backend, member: str) -> None:
 async def _observe(backend: Backend, note: str) -> None:
     if transition := await unobserved.collect(backend.store, note):
         for observe in backend.runs.observers:
-            observe(*transition, ())
+            # A command leaves its counts separately, since they must outlive an erased run.
+            if observe is not metrics.observe:
+                observe(*transition, ())
 
 
 async def _republish(backend: Backend, batch: str) -> None:

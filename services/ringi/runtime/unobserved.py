@@ -1,4 +1,4 @@
-"""Steps that a command committed, left for a service to count, log and trace.
+"""Steps that a command committed, left for a service to log and trace.
 
 An operator's laptop has no collector and nothing scrapes it. If it kept a cancellation to itself,
 that run's trace would never get its root. The note is a deadline, named ID#FIRST#END.
