@@ -28,6 +28,8 @@ from ringi.testing import ScriptedModel
 
 GAP_SECONDS = 3
 """Between faults. Most take longer than this to mend, so they overlap."""
+AT_ONCE = 3
+"""Faults. On a slow machine the drill takes longer, where more would leave nothing running."""
 PATIENCE_SECONDS = 120
 """Once all is mended and no email has ended for this long, those that remain are lost."""
 AFTERMATH_SECONDS = 3
@@ -65,11 +67,15 @@ async def conduct(drill: Drill, folder: Path, watcher: Watcher) -> Result:
     except TimeoutError:
         raise RingiError(f"The drill was not over after {drill.time_limit:g} s.") from None
     except ExceptionGroup as group:
-        raise group.exceptions[0] from None
+        raise _first(group) from None
     (folder / "ledger.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(evidence.ledger))
     for topic, messages in evidence.topics.items():
         (folder / f"{topic}.jsonl").write_bytes(b"".join(m.value + b"\n" for m in messages))
     return Result(audit(evidence), strikes)
+
+
+def _first(error: Exception) -> Exception:
+    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
 
 
 async def _gather_evidence(
@@ -124,9 +130,10 @@ async def _load_and_break(drill: Drill, driver: Driver, injector: Injector) -> N
     cuts = [len(emails) * place // count for place in range(count + 1)]
     warm_up, *shares = (emails[start:end] for start, end in pairwise(cuts))
     turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+    places = asyncio.Semaphore(AT_ONCE)
 
     async def play(fault: Fault, share: Sequence[Message]) -> None:
-        async with turns[fault.target]:
+        async with turns[fault.target], places:
             group.create_task(driver.send(share, GAP_SECONDS))
             await asyncio.sleep(GAP_SECONDS / 3)
             await injector.inflict(fault)

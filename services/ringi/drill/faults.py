@@ -99,7 +99,7 @@ class Injector:
         # The worst moment to wake is after the run has ended without it, however slow the machine.
         await until(lambda: not email or email in self.driver.ended, TAKEOVER_SECONDS)
         replica.send_signal(signal.SIGCONT)
-        await replica.ready(relaunch=False)
+        await replica.ready()
         return strike
 
     async def _signal(self, fault: Fault, number: int) -> tuple[Replica, Strike, str | None]:

@@ -15,7 +15,8 @@ from ringi.local.process import Child
 
 RINGI = (sys.executable, "-m", "ringi")
 SERVICES = ("planner", "executor", "approval")
-READY_SECONDS = 180
+READY_SECONDS = 240
+LAUNCHES = 30
 GRACE_SECONDS = 30
 
 # All that a replica inherits. A list of what to drop would one day miss a key, a proxy or a
@@ -34,9 +35,14 @@ class Replica:
         self.child = self._launch()
 
     async def restart(self) -> None:
-        self.child.kill()
-        self.child = self._launch()
-        await self.ready(relaunch=True)
+        """One that starts while Kafka is down exits, so it gets several tries."""
+        for _ in range(LAUNCHES):
+            self.child.kill()
+            self.child = self._launch()
+            if await self._comes_up():
+                return
+            await asyncio.sleep(2)
+        raise self.child.failure(f"exited on each of {LAUNCHES} starts")
 
     async def exited(self) -> bool:
         """Wait for a signal to take effect, for as long as an orchestrator would."""
@@ -48,20 +54,21 @@ class Replica:
             raise self.child.failure(f"exited by itself, with status {status}")
         os.kill(self.child.pid, number)
 
-    async def ready(self, *, relaunch: bool) -> None:
-        """A replica that starts while Kafka is down exits, which `relaunch` allows for."""
+    async def ready(self) -> None:
+        if not await self._comes_up():
+            raise self.child.failure(f"exited with status {self.child.returncode}")
+
+    async def _comes_up(self) -> bool:
+        """False if it exits first."""
         try:
             async with asyncio.timeout(READY_SECONDS), aiohttp.ClientSession() as http:
-                while not await self._says_ready(http):
-                    if (status := self.child.returncode) is not None:
-                        if not relaunch:
-                            raise self.child.failure(f"exited with status {status}")
-                        self.child.kill()
-                        await asyncio.sleep(1)
-                        self.child = self._launch()
+                while self.child.returncode is None:
+                    if await self._says_ready(http):
+                        return True
                     await asyncio.sleep(0.2)
         except TimeoutError:
             raise self.child.failure(f"was not ready after {READY_SECONDS} s") from None
+        return False
 
     async def _says_ready(self, http: aiohttp.ClientSession) -> bool:
         with suppress(aiohttp.ClientError):
@@ -87,5 +94,5 @@ async def open_fleet(
                 fleet.append(Replica(service, number, folder, env))
                 cleanup.callback(lambda replica: replica.child.kill(), fleet[-1])
         for replica in fleet:
-            await replica.ready(relaunch=False)
+            await replica.ready()
         yield fleet
