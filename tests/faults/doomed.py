@@ -9,6 +9,8 @@ from pathlib import Path
 
 from aiokafka import AIOKafkaConsumer
 
+from ringi.mail import read_email
+from ringi.planner import intake
 from ringi.runtime.kafka import Producer
 from ringi.runtime.store import Store
 from tests.faults.desk import Orders
@@ -46,6 +48,13 @@ async def crash_on_poison(ref: str) -> None:
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+def read_or_crash(value: bytes, *arguments, **options):
+    if b"bomb.pdf" in value:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return read_email(value, *arguments, **options)
+
+
+intake.read_email = read_or_crash
 if fate := os.environ.get("DOOM"):
     doom(*fate.split(":"))
 orders = Orders(Path.cwd())

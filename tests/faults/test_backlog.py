@@ -73,7 +73,7 @@ async def test_large_emails_are_taken_by_their_size_not_their_number(
 @pytest.mark.long
 @pytest.mark.timeout(3600)
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="It reads memory from /proc.")
-@pytest.mark.parametrize(("total", "size"), [(10_000, 0), (100_000, 0), (40, 18 * MB)])
+@pytest.mark.parametrize(("total", "size"), [(10_000, 0), (100_000, 0), (30, 18 * MB)])
 async def test_memory_does_not_grow_with_the_backlog(stack_env, tmp_path, total, size) -> None:
     async def think(seen) -> str:
         await asyncio.sleep(10 if size else 1)

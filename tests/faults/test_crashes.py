@@ -179,6 +179,20 @@ async def test_a_run_that_kills_every_process_does_not_take_its_neighbours_with_
     assert (await world.run(poison)).ending
 
 
+@pytest.mark.long
+@pytest.mark.timeout(400)
+async def test_an_email_that_kills_whoever_reads_it_is_set_aside(desk: Desk, world: World) -> None:
+    await world.send(attachments=[{"name": "bomb.pdf"}])
+    await desk.ask_many(4)
+
+    for _ in range(3):
+        assert (await world.cli("serve", "planner", DOOMED)).code == -signal.SIGKILL
+    await world.spawn("all", DOOMED)
+
+    await desk.none_was_given_up()
+    assert "3 planners in a row were lost" in (await world.event("dead-letters")).cause
+
+
 async def test_sigterm_in_the_middle_of_a_write_lets_it_finish(desk: Desk, world: World) -> None:
     env = {"RINGI_DRAIN_SECONDS": "60", "RINGI_LEASE_SECONDS": "600"}
     leaver = await world.spawn("all", DOOMED, DOOM="before:write:SIGTERM", **env)

@@ -76,6 +76,7 @@ async def test_a_revoked_key_pauses_the_work_until_it_is_fixed(desk: Desk, world
     pause = await eventually(lambda: provider_pause(world))
     assert pause.trouble == "blocked"
     assert "Check the API key" in pause.reason
+    await eventually(lambda: replica.metric("ringi_paused", scope="provider_blocked"), "The alert")
 
     async def failed_twice() -> bool:
         return (await provider_pause(world)).strikes >= 1

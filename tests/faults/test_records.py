@@ -140,6 +140,37 @@ async def test_a_dead_letter_outlives_the_loss_of_its_topic(desk: Desk, world: W
         assert json.loads((await reader.getone()).value)["value"] == "ew=="
 
 
+async def test_a_consumer_that_is_held_back_is_not_taken_for_stalled(
+    desk: Desk, world: World, monkeypatch
+) -> None:
+    lag, probes, polled, held = subscription._lag, [], asyncio.Event(), asyncio.Event()
+
+    async def noted_lag(consumer):
+        probes.append(await lag(consumer))
+        return probes[-1]
+
+    async def room_for_one_poll() -> int:
+        if polled.is_set():
+            held.set()
+            await asyncio.Event().wait()
+        polled.set()
+        return 1
+
+    monkeypatch.setattr(subscription, "_lag", noted_lag)
+    monkeypatch.setattr(subscription, "STALL_SECONDS", 1)
+    monkeypatch.setattr(subscription, "PROBE_SECONDS", 0.5)
+    emails = subscription.Subscription(world.settings(), "emails", None, room_for_one_poll)
+    consuming = asyncio.create_task(emails._consume())
+    await held.wait()
+
+    await desk.ask("waiting")
+    await eventually(lambda: asyncio.sleep(0, probes.count(1) > 4 or consuming.done()))
+
+    assert not consuming.done()
+    consuming.cancel()
+    await asyncio.wait([consuming])
+
+
 @pytest.mark.parametrize("symptom", ["empty polls", "a poll that never returns"])
 async def test_a_stalled_consumer_is_replaced(
     desk: Desk, world: World, monkeypatch, symptom: str

@@ -27,7 +27,7 @@ from ringi.runtime.dead_letters import dead_letter, header, place_of, time_of
 from ringi.runtime.listing import count, members
 from ringi.runtime.logs import log, where
 from ringi.runtime.settings import DAY
-from ringi.runtime.store import Stored, clock
+from ringi.runtime.store import Stored, clock, new_token
 from ringi.runtime.subscription import BATCH
 from ringi.runtime.worker import Worker
 
@@ -36,6 +36,7 @@ LARGE = 2**17
 BYTES_PER_RUN = 2**17
 """Large emails in progress may add up to `max_active_runs` times this: 250 MiB by default."""
 BYTES_PER_LOOK = 2**23
+MAX_READERS = 3
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
@@ -103,14 +104,35 @@ class Intake:
             if record.value is None:
                 raise NotAnEmail("The record is a tombstone: it has no value.")
             check_event_type(header(record, "ce_type"))
-            content_type, charsets = header(record, "content-type"), self._agent.charsets
-            read = partial(read_email, record.value, content_type, charsets=charsets)
-            return read() if len(record.value) < LARGE else await asyncio.to_thread(read)
+            return await self._parse(record, record.value)
         except NotAnEmail as error:
             await reject("unreadable", str(error))
+        except RingiError:
+            raise
         except Exception as error:
             await self._give_up_on(record, error)
         return None
+
+    async def _parse(self, record: ConsumerRecord, value: bytes) -> Email:
+        content_type = header(record, "content-type")
+        read = partial(read_email, value, content_type, charsets=self._agent.charsets)
+        if len(value) < LARGE and b'"attachments"' not in value and b"base64" not in value.lower():
+            return read()
+        # Files go through native decoders. One that kills its planner would kill each in turn, with
+        # no run yet to count that on, so every reader leaves a mark until it is done.
+        redis, place = self._backend.redis, place_of(record)
+        marks = self._backend.store.key(place, f"reading:{place}")
+        _, _, readers = await asyncio.gather(
+            redis.call("SADD", marks, new_token()),
+            redis.call("EXPIRE", marks, DAY),
+            redis.call("SCARD", marks),
+        )
+        if readers > MAX_READERS:
+            raise NotAnEmail(f"{MAX_READERS} planners in a row were lost while reading it.")
+        try:
+            return await asyncio.to_thread(read)
+        finally:
+            redis.call("DEL", marks)
 
     async def _admit_in_order(self, queue: list[tuple[ConsumerRecord, Email]]) -> None:
         # One correspondent's emails depend on each other, through their thread and rate limit.

@@ -5,7 +5,6 @@ they succeeded, and sleep between polls.
 """
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -55,6 +54,7 @@ class Subscription:
     joined: asyncio.Event = field(default_factory=asyncio.Event)
     _handled: dict[TopicPartition, int] = field(default_factory=dict)
     _empty_polls: int = 0
+    """Of a second each, since it last got records or had none to get. A pause adds none."""
 
     async def run(self) -> None:
         """Consume until cancelled. A consumer that fails or stalls is replaced by a new one."""
@@ -135,13 +135,12 @@ class Subscription:
             self._handled = offsets | self._handled
 
     async def _watch(self, consumer: AIOKafkaConsumer) -> None:
-        healthy_at = time.monotonic()
         while True:
             await asyncio.sleep(PROBE_SECONDS)
-            polls_before, lag = self._empty_polls, await _lag(consumer)
-            if lag == 0 or min(polls_before, self._empty_polls) == 0:
-                healthy_at = time.monotonic()
-            elif time.monotonic() - healthy_at > STALL_SECONDS:
+            lag = await _lag(consumer)
+            if lag == 0:
+                self._empty_polls = 0
+            elif self._empty_polls > STALL_SECONDS:
                 raise Stalled
 
 
