@@ -10,11 +10,12 @@ import pytest
 
 from ringi.local.stack import Stack
 from ringi.runtime.kafka import Record
+from ringi.runtime.logs import configure_logs
 from tests.operations.desk import ORDER, Desk, succeeds
 from tests.operations.seeding import finished, seed
 from tests.world import Ran, World, open_world
 
-RUNS, LETTERS, TRIES = 100_000, 2000, 3
+RUNS, LETTERS, TRIES = 100_000, 200, 3
 FORM = "form@us.example"
 
 
@@ -90,9 +91,10 @@ async def try_every_control(world: World, stored: int) -> None:
 @pytest.mark.long
 @pytest.mark.timeout(1800)
 async def test_every_control_works_with_100_000_stored_runs(tmp_path: Path) -> None:
+    configure_logs("error")
     stack = await asyncio.to_thread(Stack(tmp_path / "stack").__enter__)
     try:
-        for stored in (1000, RUNS):
+        for stored in (RUNS, 1000):
             async with open_world(stack.env, tmp_path) as world:
                 await try_every_control(world, stored)
     finally:

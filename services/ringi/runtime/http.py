@@ -17,6 +17,14 @@ from ringi.runtime.metrics import READY
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.closing = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        """Uvicorn's own wakes ten times a second, to look for a signal and refresh the date."""
+        await self.closing.wait()
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """Signals are the host's: this port must keep answering while the worker drains."""
@@ -69,5 +77,5 @@ async def serve_http(
     try:
         yield listener.getsockname()[1]
     finally:
-        server.should_exit = True
+        server.closing.set()
         await serving

@@ -269,6 +269,8 @@ class Producer:
     async def _is_working(self) -> bool:
         if self._client._sender.sender_task.done():
             return False
+        # A client that has sent nothing yet would ask about every topic in the cluster.
+        self._client.client.add_topic(self._settings.topic("steps"))
         try:
             async with asyncio.timeout(5):
                 return bool(await self._client.client.force_metadata_update())

@@ -9,6 +9,7 @@ from aiokafka.errors import (
     GroupCoordinatorNotAvailableError,
     KafkaError,
 )
+from aiokafka.protocol.metadata import MetadataRequest
 
 from ringi.core.base import Value
 from ringi.core.messages import Topic
@@ -37,13 +38,17 @@ async def measure_lag(settings: Settings) -> Lag:
         connected(settings, AIOKafkaAdminClient) as admin,
         connected(settings, AIOKafkaConsumer, **options) as consumer,
     ):
-        known = await consumer._client.fetch_all_metadata()
+        # By name, since a shared cluster may have thousands. Asking must not create them.
+        asked = MetadataRequest([*map(settings.topic, CONSUMED)], allow_auto_topic_creation=False)
+        known = (await admin._send_request(asked)).to_object()["topics"]
         # Otherwise the consumer stops to look each topic up as it comes to it.
-        await consumer._client.set_topics(list(known.topics() & {*map(settings.topic, CONSUMED)}))
+        if existing := [topic["topic"] for topic in known if topic["partitions"]]:
+            await consumer._client.set_topics(existing)
         waiting: dict[Topic, Spans] = {}
         for name in CONSUMED:
             topic = settings.topic(name)
-            partitions = [TopicPartition(topic, n) for n in known.partitions_for_topic(topic) or ()]
+            numbers = consumer.partitions_for_topic(topic) or ()
+            partitions = [TopicPartition(topic, number) for number in numbers]
             if partitions and (committed := await _committed(admin, settings, name)) is not None:
                 live = name == "emails" and settings.shadow_of is not None
                 waiting[name] = await _waiting(consumer, partitions, committed, from_end=live)
