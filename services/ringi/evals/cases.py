@@ -9,8 +9,6 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    NonNegativeInt,
-    PositiveInt,
     model_validator,
 )
 
@@ -38,6 +36,7 @@ def _regex(text: str) -> str:
 
 Many = Annotated[list[T], BeforeValidator(listed)]
 """A list, or its only item."""
+Count = Annotated[int, Field(ge=0, strict=False)]
 # Only whole numbers: 1.50 would come back as 1.5.
 Text = Annotated[
     str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) is int else v)
@@ -61,7 +60,7 @@ class Fixture(Part):
     """What a tool does when it is called with these arguments."""
 
     arguments: Json = {}
-    times: PositiveInt | None = None
+    times: Annotated[Count, Field(gt=0)] | None = None
     """How many attempts it answers before the next fixture takes over."""
     returns: Any = None
     echo: bool = False
@@ -128,8 +127,8 @@ class Expectations(Part):
     order: Order = "exact"
     forbidden: Patterns = []
     writes: Patterns | None = None
-    approvals: NonNegativeInt | None = None
-    max_steps: PositiveInt | None = None
+    approvals: Count | None = None
+    max_steps: Annotated[Count, Field(gt=0)] | None = None
 
 
 class Defaults(Part):

@@ -12,6 +12,7 @@ from ringi.agent import Agent
 from ringi.client import Client, open_client
 from ringi.core.base import clip
 from ringi.core.events import Halted
+from ringi.core.messages import DeadLetter
 from ringi.core.run import Halt, Run
 from ringi.errors import RingiError
 from ringi.evals.approvers import Approvers
@@ -100,7 +101,8 @@ class Evaluation:
         async with AsyncExitStack() as stack:
             self._client = await stack.enter_async_context(open_client(settings))
             self._backend = await stack.enter_async_context(open_backend(settings))
-            events = await stack.enter_async_context(self._client.events("outcomes", "approvals"))
+            listening = self._client.events("outcomes", "approvals", "dead-letters")
+            events = await stack.enter_async_context(listening)
             port = await stack.enter_async_context(serving(agent, settings))
             # Round by round, so that an eval that stops early has seen every case it could.
             queue = ((n, entry) for n in range(self._repeat) for entry in self._entries)
@@ -121,6 +123,8 @@ class Evaluation:
 
     async def _listen(self, events: AsyncIterator[Any]) -> None:
         async for event in events:
+            if isinstance(event, DeadLetter):
+                raise RingiError(f"The services could not use a case's record. {event.cause}")
             if news := self._news.get(event.run_id):
                 news.set()
 
@@ -135,7 +139,7 @@ class Evaluation:
     async def _try(self, entry: Entry, round_: int) -> Trial:
         case = entry.case
         # An id of its own, or the second run of a case would be dropped as a duplicate.
-        letter = self._client.prepare(entry.event | {"id": f"{case.name}#{round_ + 1}"})
+        letter = self._client.prepare(entry.event | {"id": f"eval:{case.name}#{round_ + 1}"})
         run_id, fixtures = letter.run_id, Fixtures(case.tools)
         self._fixtures[run_id], self._threads[run_id] = fixtures, case.thread
         self._news[run_id] = asyncio.Event()

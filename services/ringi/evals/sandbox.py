@@ -1,16 +1,23 @@
 """A deployment that exists for one eval: its own prefix and key, and nothing left afterwards."""
 
+import asyncio
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
 from pydantic import SecretStr
+from redis.exceptions import RedisError
 
+from ringi.errors import RingiError
 from ringi.runtime.kafka import connected
 from ringi.runtime.keys import new_key
+from ringi.runtime.logs import log
 from ringi.runtime.redis_nodes import Nodes, ask
 from ringi.runtime.settings import Settings
+
+CLEANUP_SECONDS = 120
 
 _KEPT = ("kafka", "redis", "model", "prices")
 """How to reach the servers and the model. No other setting of a deployment applies to an eval."""
@@ -34,8 +41,13 @@ async def sandbox(given: Settings) -> AsyncIterator[Settings]:
     try:
         yield settings
     finally:
-        await _delete_keys(settings)
-        await _delete_topics(settings)
+        for delete in (_delete_keys, _delete_topics):
+            # Raising would lose the report, or hide why the eval failed.
+            try:
+                await asyncio.wait_for(delete(settings), CLEANUP_SECONDS)
+            except (RingiError, RedisError, KafkaError, OSError) as error:
+                prefix, cause = settings.topic_prefix, type(error).__name__
+                log.error("an eval's data may be left behind", prefix=prefix, error=cause)
 
 
 async def _delete_topics(settings: Settings) -> None:

@@ -206,6 +206,9 @@ def _event_in(path: Path) -> Json:
         raise NotAnEmail(f"{path} holds {1 + len(more)} emails, and a case has one.")
     read_email(found.value, found.content_type)
     if "json" in found.content_type:
-        return msgspec.json.decode(found.value, type=Json)
+        event = msgspec.json.decode(found.value, type=Json)
+        if "specversion" in event:
+            raise NotAnEmail(f"{path} is a CloudEvent. Give only the email that is its `data`.")
+        return event
     # An envelope can give a raw message an id of its own without changing a byte of it.
     return {"specversion": "1.0", "data_base64": b64encode(found.value).decode()}
