@@ -1,7 +1,9 @@
 """`ringi audit`."""
 
+import asyncio
 import csv
 import io
+import re
 
 import pytest
 
@@ -14,7 +16,7 @@ from ringi.runtime.settings import DAY
 from ringi.runtime.store import clock
 from tests.inbox.seeding import after, decided, store_all, waiting, written
 from tests.inbox.visitor import Desk
-from tests.world import World, eventually
+from tests.world import ROOT, World, eventually
 
 
 async def test_the_export_says_who_approved_what_then_ran_after_the_run_is_gone(desk: Desk) -> None:
@@ -106,3 +108,9 @@ def test_a_cell_hides_nothing_and_fits_in_excel() -> None:
     assert cell({"to": "a\u202e\u200b\U000e0041"}) == r'{"to": "a\u202e\u200b\udb40\udc41"}'
     assert len(cell("𠮷" * 20_000).encode("utf-16-le")) // 2 <= 32_767
     assert cell(when(0)) == "1970-01-01T00:00:00.000Z"
+
+
+async def test_the_commands_on_the_inbox_page_run_as_written(world: World) -> None:
+    commands = re.findall(r"^ringi ([^>\n]*)", (ROOT / "docs/inbox.md").read_text("utf-8"), re.M)
+    ran = await asyncio.gather(*(world.cli(*command.split()) for command in commands))
+    assert [result.code for result in ran] == [0, 0, 0, 0]
