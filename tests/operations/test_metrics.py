@@ -8,6 +8,7 @@ from collections import Counter
 from prometheus_client.parser import text_string_to_metric_families
 
 from ringi.runtime.kafka import Record
+from ringi.runtime.replicas import Heartbeat
 from ringi.testing import attempts, http_error, tool_call
 from tests.operations.desk import ORDER, Desk
 from tests.world import ROOT, Replica, World, eventually
@@ -68,6 +69,28 @@ async def test_fleet_gauges_add_up_over_replicas_and_outlive_their_reporter(worl
 
     await first.stop()
     await until([second], fleet | {"replicas{executor}": 1, "replicas{planner}": 0})
+
+
+async def test_a_reporter_that_falls_silent_is_replaced(world: World) -> None:
+    killed = Heartbeat(world.settings(lease_seconds=1), world.backend.store, ["planner"], int, list)
+    replica = await world.serve(Desk(world).agent, "executor")
+
+    await killed.beat()
+
+    await until([replica], {"fleet_reporter": 1, "replicas{planner}": 0})
+
+
+async def test_a_model_call_that_runs_out_of_time_is_counted(world: World) -> None:
+    world.model.will_reply("Yes.")
+    replica = await world.serve(Desk(world).agent, "planner", model_timeout_seconds=0.2)
+    before = await replica.metric("ringi_model_timeouts_total")
+
+    async def counted() -> bool:
+        return await replica.metric("ringi_model_timeouts_total") > before
+
+    with world.model.hold():
+        await world.send()
+        assert await eventually(counted)
 
 
 async def test_lag_and_intake_age_are_reported_while_no_planner_runs(world: World) -> None:

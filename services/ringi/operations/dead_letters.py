@@ -1,8 +1,8 @@
 """Reading the dead-letters topic, and sending its records round again."""
 
 import heapq
-from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
+from contextlib import aclosing, suppress
 from datetime import datetime
 
 import msgspec
@@ -54,13 +54,18 @@ async def latest(settings: Settings, store: Store, limit: int, reason: str | Non
 async def read(settings: Settings, ids: Collection[str]) -> AsyncIterator[DeadLetter]:
     """Those letters, whole. One that is not there is an error, raised after the others."""
     wanted = {letter_id.encode(errors="replace") for letter_id in ids}
-    async for record in _records(settings):
-        if record.key in wanted:
-            wanted.remove(record.key)
-            try:
-                yield msgspec.json.decode(record.value or b"", type=DeadLetter)
-            except msgspec.DecodeError as error:
-                raise RingiError(f"{record.key.decode()} is not a dead letter: {error}") from None
+    async with aclosing(_records(settings)) as records:
+        async for record in records:
+            if record.key in wanted:
+                wanted.remove(record.key)
+                try:
+                    yield msgspec.json.decode(record.value or b"", type=DeadLetter)
+                except msgspec.DecodeError as error:
+                    raise RingiError(
+                        f"{record.key.decode()} is not a dead letter: {error}"
+                    ) from None
+            if not wanted:
+                break
     if wanted:
         raise RingiError(
             f"There is no dead letter {b', '.join(sorted(wanted)).decode()}. "
@@ -167,7 +172,7 @@ def _mark(store: Store, letter_id: str) -> str:
     return store.fleet_key(f"redriven:{letter_id}")
 
 
-async def _records(settings: Settings, tail: int = 0) -> AsyncIterator[ConsumerRecord]:
+async def _records(settings: Settings, tail: int = 0) -> AsyncGenerator[ConsumerRecord, None]:
     """What the topic holds now, or only the last `tail` records of each partition."""
     async with open_reader(settings, "dead-letters") as reader:
         spans = {partition: span[-tail:] for partition, span in (await _spans(reader)).items()}

@@ -63,7 +63,7 @@ class Reading(Generic[T]):
 class Gauges:
     def __init__(self, backend: Backend, heartbeat: Heartbeat) -> None:
         self._store = backend.store
-        self._heartbeat = heartbeat
+        self._replica_id = heartbeat.id
         self._census = Reading(self._census_if_oldest)
         self._lag = Reading(lambda: measure_lag(backend.settings))
 
@@ -86,8 +86,7 @@ class Gauges:
                 yield from _of_lag(lag)
 
     async def _census_if_oldest(self) -> Census | None:
-        await self._heartbeat.beat()
-        if [r.id for r in await live_replicas(self._store)][:1] != [self._heartbeat.id]:
+        if [r.id for r in await live_replicas(self._store)][:1] != [self._replica_id]:
             return None
         await metrics.count_tallies(self._store)
         return await take_census(self._store)
