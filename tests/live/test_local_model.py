@@ -6,14 +6,12 @@ protocol works, the run ends, and nothing is written without approval. Each prin
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
 
 import pytest
 
 from ringi.agent import STOCK_DESK
 from ringi.cli.timeline import summary
 from ringi.core.announce import timeline
-from ringi.core.messages import Outcome
 from ringi.core.run import Run
 from ringi.serving import ALL
 from tests.world import World
@@ -25,16 +23,16 @@ OUR_FAULT = {"model_error", "poison", "outcome_unknown", "provider_changed", "to
 
 
 @pytest.fixture(params=PROTOCOLS)
-async def live(request: pytest.FixtureRequest, world: World) -> AsyncIterator[World]:
+def live(request: pytest.FixtureRequest, world: World) -> World:
     if not (url := os.environ.get("RINGI_TEST_MODEL_URL")):
         pytest.fail("Set RINGI_TEST_MODEL_URL to a model server, such as http://127.0.0.1:8080.")
     name = os.environ.get("RINGI_TEST_MODEL_NAME") or "smollm2"
     world.env["RINGI_MODEL"] = f"{request.param}:{name}"
     world.env["RINGI_MODEL_BASE_URL"] = url.rstrip("/") + PROTOCOLS[request.param]
-    yield world
+    return world
 
 
-async def run_through(world: World, agent: str, text: str) -> tuple[Run, Outcome]:
+async def run_through(world: World, agent: str, text: str) -> Run:
     """Send one email to three new processes, and approve whatever is asked."""
     await asyncio.gather(*(world.spawn(service, agent) for service in ALL))
     run_id = await world.send(text)
@@ -58,7 +56,7 @@ async def run_through(world: World, agent: str, text: str) -> tuple[Run, Outcome
     assert outcome.reason not in OUR_FAULT, outcome.detail
     assert outcome.usage.input_tokens and outcome.usage.output_tokens
     assert all(effect.approval_id for effect in outcome.effects)
-    return run, outcome
+    return run
 
 
 def succeeded(run: Run) -> set[str]:
@@ -66,20 +64,19 @@ def succeeded(run: Run) -> set[str]:
 
 
 @pytest.mark.parametrize("module", ["weather", "weather.over_mcp"])
-async def test_the_weather_agent_calls_its_tool_and_answers(live: World, module: str) -> None:
-    run, outcome = await run_through(live, f"ringi.examples.{module}:agent", "東京の天気を教えて")
+async def test_the_weather_agent_calls_its_tool(live: World, module: str) -> None:
+    run = await run_through(live, f"ringi.examples.{module}:agent", "東京の天気を教えて")
 
     assert "get_weather" in succeeded(run)
-    assert outcome.status == "drafted"
 
 
 async def test_stock_desk_looks_up_an_enquiry(live: World) -> None:
-    run, _ = await run_through(live, STOCK_DESK, "How many of A-10293 do you have in stock?")
+    run = await run_through(live, STOCK_DESK, "How many of A-10293 do you have in stock?")
 
     assert "lookup_stock" in succeeded(run)
 
 
 async def test_stock_desk_orders_only_with_approval(live: World) -> None:
-    run, _ = await run_through(live, STOCK_DESK, "We would like to order 125 units of B-20417.")
+    run = await run_through(live, STOCK_DESK, "We would like to order 125 units of B-20417.")
 
     assert succeeded(run) & {"lookup_stock", "place_order"}

@@ -64,6 +64,14 @@ async def test_ask_prints_the_running_agents_steps_and_its_answer_as_text(world:
     assert 'get_weather {"location":"東京"} →' in ran.err and "made-up sample data" in ran.err
 
 
+async def test_a_draft_that_copies_the_tags_around_its_email_is_sent_back(world: World) -> None:
+    """As SmolLM2 did with this question."""
+    world.model.replies_with(lambda seen: seen.user_texts[0] if seen.turn == 1 else "晴れです。")
+    await world.serve(weather.agent)
+
+    assert (await world.outcome(await world.send(QUESTION))).draft.text == "晴れです。"
+
+
 async def test_ask_leaves_a_deployments_approval_to_its_approvers(world: World) -> None:
     @tool
     def order() -> None: ...

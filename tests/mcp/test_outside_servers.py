@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from ringi import McpServer, McpTool
 from ringi.executor.survey import check_server
@@ -74,14 +75,19 @@ async def test_the_time_server_answers_on_the_new_protocol_and_an_old_one(
 
 async def test_a_file_is_written_only_after_approval(npm_servers: Path, world: World) -> None:
     (note := world.folder.resolve() / "files/注文.txt").parent.mkdir()
+    Image.new("RGB", (4, 4)).save(photo := note.with_name("photo.png"))
     files = McpServer(
         name="files",
         command=[str(npm_servers / "mcp-server-filesystem"), str(note.parent)],
-        tools=[McpTool("read_text_file", effect="read"), "write_file"],
+        tools=[
+            "write_file",
+            *(McpTool(f"read_{n}_file", effect="read") for n in ("text", "media")),
+        ],
     )
     world.model.will_reply(
         tool_call("write_file", path=str(note), content="9,999 個"),
         tool_call("write_file", path=str(note), content="5 個"),
+        tool_call("read_media_file", path=str(photo)),
         tool_call("read_text_file", path=str(note)),
         "Saved.",
     )
@@ -95,9 +101,11 @@ async def test_a_file_is_written_only_after_approval(npm_servers: Path, world: W
     assert (await world.outcome(run)).status == "drafted"
     assert note.read_text() == "5 個"
     assert told(world)[-1] == (False, "5 個")
+    assert told(world)[-2] == (False, "[Picture 1]")
+    assert world.model.requests[-1].conversation.media == ["image/png"]
 
 
-async def test_the_everything_server_gives_pictures_data_and_links(
+async def test_the_everything_server_gives_data_links_and_a_bad_picture(
     npm_servers: Path, world: World
 ) -> None:
     calls = {
@@ -117,6 +125,7 @@ async def test_the_everything_server_gives_pictures_data_and_links(
 
     seen = world.model.requests[-1].conversation
     picture, data, links = seen.calls
-    assert "[Picture 1]" in picture.result and seen.media == ["image/png"]
+    # Its PNG has a bad checksum, and a provider that refused it would refuse every later turn.
+    assert "because it is a damaged picture" in picture.result and seen.media == []
     assert data.json().keys() == {"temperature", "conditions", "humidity"}
     assert "demo://resource/" in links.result

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -16,6 +15,7 @@ from ringi.cli.running import Who, run
 from ringi.cli.timeline import outcome_panel
 from ringi.cli.trial import ModelName, isolate_from_deployments
 from ringi.client import open_client
+from ringi.core.base import Json
 from ringi.core.messages import ApprovalEvent, Outcome
 from ringi.errors import RingiError
 from ringi.runtime.controls import Controls
@@ -91,17 +91,16 @@ def _on_a_throwaway(agent: Agent, model: str | None, text: str, approve: bool, b
     from ringi.planner.service import provider_for
 
     isolate_from_deployments()
-    own = {"http_port": 0, "partitions": 1}
-    keys = {"decision_keys": new_key("ask"), "decision_key_rules": {"ask": {"trusted": True}}}
-    settings_for = partial(load_settings, **own, **keys, **({"model": model} if model else {}))
+    own: Json = {"http_port": 0, "partitions": 1, **({"model": model} if model else {})}
+    own |= {"decision_keys": new_key("ask"), "decision_key_rules": {"ask": {"trusted": True}}}
     # Whatever would stop the run is found before Kafka is started, and perhaps downloaded.
-    early = settings_for(kafka="not yet", redis="not yet")
+    early = load_settings(kafka="not yet", redis="not yet", **own)
     run(provider_for(early.model or agent.model, early).aclose())
     run(_require_servers(agent))
     err.print(plain(f"Starting {agent.name} on a throwaway Kafka and Redis…"), style="dim")
     with TemporaryDirectory(prefix="ringi-ask-") as folder, Stack(Path(folder)) as stack:
         decide = _decider(approve, _refuse)
-        return run(_serve_and_ask(agent, settings_for(stack.env), text, decide, by))
+        return run(_serve_and_ask(agent, load_settings(stack.env, **own), text, decide, by))
 
 
 async def _require_servers(agent: Agent) -> None:

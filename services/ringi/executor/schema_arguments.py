@@ -20,7 +20,8 @@ class SchemaArguments:
         self.schema = {key: value for key, value in schema.items() if key != "$schema"}
         dialect = validator_for(schema, default=Draft202012Validator)
         try:
-            dialect.check_schema(schema, format_checker=None)
+            # With no formats: a pattern that Python cannot read fails only its own calls.
+            dialect.check_schema(schema, format_checker=None)  # type: ignore[call-arg]
         except SchemaError as error:
             raise RingiError(f"Its schema is not valid: {_explain(error)}") from None
         # Few servers close their schemas. An invented key would pass unseen by `when` and `limit`.

@@ -98,7 +98,8 @@ class Link:
                 if self.listing and self.listing is not before:
                     log_changes(self.server.name, before or Listing({}, {}), self.listing)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wanted.wait(), RELIST_SECONDS)
+                    async with asyncio.timeout(RELIST_SECONDS):
+                        await self._wanted.wait()
             # A server that is only too busy to list may yet finish the writes that it has begun.
             if self._calls:
                 await asyncio.wait(self._calls)

@@ -12,7 +12,7 @@ from ringi.core.base import clip
 from ringi.core.identity import digest
 from ringi.errors import RingiError
 from ringi.executor.schema_arguments import SchemaArguments
-from ringi.hooks import printable
+from ringi.hooks import describe, printable
 from ringi.mcp_server import McpServer
 from ringi.runtime.logs import log
 from ringi.tools import Function, Tool
@@ -74,8 +74,11 @@ def choose(
                 call_parameter=CALL,
                 definition=definition,
             )
-        except (RingiError, RecursionError) as error:
+        except RingiError as error:
             listing.unusable[name] = printable(error)
+        except Exception as error:
+            # One strange definition must not take the server's other tools with it.
+            listing.unusable[name] = f"Its definition cannot be read: {describe(error)}"
     return listing
 
 

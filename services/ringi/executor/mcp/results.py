@@ -20,7 +20,11 @@ def read_result(result: mcp.CallToolResult) -> Illustrated:
     """Slow if there are pictures, since each is decoded."""
     pictures = _Pictures()
     text = "\n".join(_words(block, pictures) for block in result.content)
-    return Illustrated(_once(text, result.structured_content), tuple(pictures.kept))
+    data = result.structured_content
+    # Some servers repeat a file in their structured content, where it would be read as base64.
+    if pictures.offered and pictures.offered[0] in str(data):
+        data = None
+    return Illustrated(_once(text, data), tuple(pictures.kept))
 
 
 def questions_in(requests: list[Any]) -> str:
@@ -39,11 +43,13 @@ def questions_in(requests: list[Any]) -> str:
 
 class _Pictures:
     def __init__(self) -> None:
+        self.offered: list[str] = []
         self.kept: list[Media] = []
         self._allowance = MediaAllowance()
 
     def add(self, encoded: str) -> str:
         """Keep a picture if every provider will take it. One that is refused fails every turn."""
+        self.offered += [encoded] if encoded else []
         try:
             data = base64.b64decode(encoded)
         except ValueError:
@@ -69,12 +75,11 @@ def _words(block: mcp.ContentBlock, pictures: _Pictures) -> str:
             return f"[{uri}]\n{text}"
         case mcp.EmbeddedResource(resource=mcp.BlobResourceContents(blob=blob, uri=uri)):
             return f"[{uri}] {pictures.add(blob)}"
-        case mcp.ImageContent(data=data):
+        case mcp.ImageContent(data=data) | mcp.AudioContent(data=data):
             return pictures.add(data)
-        case mcp.ResourceLink():
-            return f"[{block.name}: {block.uri}] {block.description or ''}".rstrip()
         case _:
-            return f"[Some {block.type} is left out, because the model cannot take it.]"
+            assert isinstance(block, mcp.ResourceLink)
+            return f"[{block.name}: {block.uri}] {block.description or ''}".rstrip()
 
 
 def _once(text: str, data: Any) -> Any:
