@@ -2,6 +2,7 @@
 name: ringi
 
 x-settings: &settings
+  AGENT: ${AGENT:?name the agent in .env}
   RINGI_KAFKA: kafka:19092
   RINGI_REDIS: redis://:${REDIS_PASSWORD:?write .env as docs/deployment.md shows}@redis:6379
 
@@ -32,7 +33,7 @@ x-ringi: &ringi
 services:
   planner:
     <<: *ringi
-    command: [serve, planner, "${AGENT:?name the agent in .env}"]
+    command: [serve, planner, "${AGENT}"]
     environment:
       <<: *settings
       RINGI_MODEL_API_KEY: ${MODEL_API_KEY:?put the model's key in .env}

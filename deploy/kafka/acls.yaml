@@ -6,12 +6,14 @@
 #   read, write   Read or Write on the topic
 #   join          Read on the group, which is what lets a user move its offsets
 #   watch         Describe on the topic and on the group, which shows lag and no content
-#   inspect       DescribeConfigs on the topic
+#   inspect       DescribeConfigs on the topic, for `ringi doctor` and `ringi erase`
 #   own_groups    Read on every group whose name starts with the user's
 
 planner:
   # Whichever replica is oldest reports lag, and reads one waiting email's timestamp for its age.
   watch: &consumed [emails, decisions, turns, tool-calls, confirmations]
+  inspect: &all
+    [emails, decisions, outcomes, approvals, steps, dead-letters, turns, tool-calls, confirmations]
   read: [emails, turns]
   join: [emails, turns]
   # Any replica's sweeper may publish any run's events and wake-ups, and any parked dead letter.
@@ -19,12 +21,14 @@ planner:
 
 executor:
   watch: *consumed
+  inspect: *all
   read: [emails, tool-calls]
   join: [tool-calls]
   write: *published
 
 approval:
   watch: *consumed
+  inspect: *all
   read: [emails, decisions, confirmations]
   join: [decisions, confirmations]
   # The inbox decides through the topic, like any other tool.
@@ -49,8 +53,7 @@ reader:
 # record back where it came from.
 operator:
   watch: *consumed
-  inspect: &all
-    [emails, decisions, outcomes, approvals, steps, dead-letters, turns, tool-calls, confirmations]
+  inspect: *all
   read: [emails, decisions, outcomes, approvals, steps, dead-letters]
   write: *all
 

@@ -12,7 +12,7 @@ import msgspec
 import typer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import for_code
-from aiokafka.protocol.admin import CreateAclsRequest
+from aiokafka.protocol.admin import CreateAclsRequest, CreateAclsRequest_v1
 
 from ringi.cli.running import run
 from ringi.core.messages import Topic
@@ -71,21 +71,30 @@ def acls(settings: Settings) -> Iterator[Acl]:
             yield Acl(principal, "Read", "group", user, "prefixed")
 
 
+class CreateAcls(CreateAclsRequest):
+    """aiokafka has no method for this, and its request holds only one ACL."""
+
+    def __init__(self, wanted: list[Acl]) -> None:
+        self._rows = [
+            (RESOURCES[resource], name, PATTERNS[pattern], user, "*", OPERATIONS[operation], ALLOW)
+            for user, operation, resource, name, pattern in wanted
+        ]
+
+    def build(self, _: object) -> CreateAclsRequest_v1:
+        return CreateAclsRequest_v1(self._rows)
+
+
 async def grant(settings: Settings, wanted: list[Acl]) -> None:
     await create_topics(settings, get_args(Topic))
     async with connected(settings, AIOKafkaAdminClient) as admin:
-        for acl in wanted:
-            resource = RESOURCES[acl.resource], acl.name, PATTERNS[acl.pattern]
-            right = acl.principal, "*", OPERATIONS[acl.operation], ALLOW
-            # aiokafka has the request, and no method that sends it.
-            answer = await admin._send_request(CreateAclsRequest(*resource, *right))
-            [(code, _)] = answer.creation_responses
-            if code:
-                raise RingiError(
-                    f"Kafka refused to grant {acl.operation} on {acl.name} to {acl.principal} "
-                    f"({for_code(code).__name__}). The brokers need an authorizer, and "
-                    "RINGI_KAFKA_USERNAME must name a user who may alter the cluster."
-                )
+        answer = await admin._send_request(CreateAcls(wanted))
+    for acl, (code, _) in zip(wanted, answer.creation_responses, strict=True):
+        if code:
+            raise RingiError(
+                f"Kafka refused to grant {acl.operation} on {acl.name} to {acl.principal} "
+                f"({for_code(code).__name__}). The brokers need an authorizer, and "
+                "RINGI_KAFKA_USERNAME must name a user who may alter the cluster."
+            )
 
 
 def main(

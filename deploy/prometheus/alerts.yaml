@@ -26,7 +26,7 @@ groups:
           runbook: docs/runbook.md#ringiservicemissing
 
       - alert: RingiNotReady
-        expr: min by (job) (ringi_ready) == 0
+        expr: min by (job, instance) (ringi_ready) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
