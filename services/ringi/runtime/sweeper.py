@@ -16,15 +16,19 @@ from ringi.runtime.outbox import unpack
 from ringi.runtime.store import clock
 
 INTERVAL = 0.5
+QUIET_ROUNDS = 20
+"""After this many with nothing due, it looks half as often. Looking is much of the idle cost."""
 PER_SHARD = 50
 
 
 async def sweep(backend: Backend) -> None:
+    quiet = 0
     while True:
         due = await backend.store.take_due(PER_SHARD)
+        quiet = 0 if due else quiet + 1
         await asyncio.gather(*(_attend(backend, member) for member in due))
         if len(due) < PER_SHARD:
-            await asyncio.sleep(INTERVAL)
+            await asyncio.sleep(INTERVAL if quiet < QUIET_ROUNDS else 2 * INTERVAL)
 
 
 async def _attend(backend: Backend, member: str) -> None:
