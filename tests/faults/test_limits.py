@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -121,9 +122,9 @@ async def test_a_huge_result_is_cut_and_only_finished_runs_expire(desk: Desk, wo
     assert max(len(request.raw) for request in world.model.requests) < 100_000
     assert max(len(str(step.result)) for step in world.seen["steps"]) < 100_000
 
-    names = await asyncio.to_thread(keys_of, world)
-    kept = {name for name in names if not name.startswith(("run:", "cost:", "prompt:", "barrier"))}
-    assert len(kept) <= 7, "Only the waiting run may still be logged and listed."
+    kinds = await asyncio.to_thread(kinds_of_keys, world)
+    left = [kinds[kind] for kind in ("log", "state", "email", "from")]
+    assert left == [1, 1, 1, 1], "Only the waiting run may still be logged and listed."
 
     await desk.post([desk.email("huge")])
     desk.approving = True
@@ -131,8 +132,8 @@ async def test_a_huge_result_is_cut_and_only_finished_runs_expire(desk: Desk, wo
     assert await store.load(finished[0]) is None, "Its tombstone keeps it from running again."
 
 
-def keys_of(world: World) -> list[str]:
+def kinds_of_keys(world: World) -> Counter[str]:
     prefix = world.env["RINGI_TOPIC_PREFIX"]
     with redis.from_url(world.env["RINGI_REDIS"]) as client:
         found = client.scan_iter(f"{prefix}:*", count=10_000)
-        return [re.sub(r"^\w+:(\{.\}:)?", "", key.decode()) for key in found]
+        return Counter(re.match(r"\w+:(\{.\}:)?(\w+)", key.decode())[2] for key in set(found))
