@@ -1,5 +1,6 @@
 """The `ringi` command. A command's module is imported only when that command runs."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -61,9 +62,13 @@ def main() -> None:
 
 
 def _run(module: str, name: str, arguments: list[str]) -> None:
+    # Modules never become garbage. Searching them for it, now and at exit, is a fifth of a command.
+    gc.disable()
     from typer.main import get_group
 
     app = import_module(f"ringi.cli.{module}").app
+    gc.freeze()
+    gc.enable()
     try:
         get_group(app).commands[name].main(arguments, prog_name=f"ringi {name}")
     except RingiError as error:
