@@ -34,6 +34,7 @@ services:
   planner:
     <<: *ringi
     command: [serve, planner, "${AGENT}"]
+    scale: ${PLANNERS:-1}
     environment:
       <<: *settings
       RINGI_MODEL_API_KEY: ${MODEL_API_KEY:?put the model's key in .env}
@@ -41,6 +42,7 @@ services:
   executor:
     <<: *ringi
     command: [serve, executor, "${AGENT}"]
+    scale: ${EXECUTORS:-1}
     env_file:
       - *shared
       - {path: executor.env, required: false}  # Your tools' credentials.

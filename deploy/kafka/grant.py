@@ -71,7 +71,7 @@ def acls(settings: Settings) -> Iterator[Acl]:
             yield Acl(principal, "Read", "group", user, "prefixed")
 
 
-class CreateAcls(CreateAclsRequest):
+class CreateAcls(CreateAclsRequest):  # type: ignore[misc]
     """aiokafka has no method for this, and its request holds only one ACL."""
 
     def __init__(self, wanted: list[Acl]) -> None:
@@ -102,7 +102,7 @@ def main(
 ) -> None:
     """Create an agent's topics, and grant each of its Kafka users the rights in acls.yaml."""
     try:
-        settings = load_settings(redis="unused", **({"kafka": "unused"} if only_print else {}))
+        settings = load_settings({"RINGI_KAFKA": "unused"} if only_print else {}, redis="unused")
         wanted = list(acls(settings))
         if only_print:
             sys.stdout.writelines("\t".join(acl) + "\n" for acl in wanted)

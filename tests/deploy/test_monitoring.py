@@ -79,7 +79,8 @@ async def test_faults_under_load_show_on_the_dashboard_and_raise_alerts(desk: De
             await until('ALERTS{alertname="RingiUnknownWrite", alertstate="firing"}')
             await until('ALERTS{alertname="RingiDeadLetters", alertstate="firing"}')
 
-            replicas[1].child.kill()
+            async with shop.mid_order(world.folder, replicas[1]):
+                replicas[1].child.kill()
             await until('ALERTS{alertname="RingiServiceMissing", service="executor"}')
             await world.spawn("executor", shop.NAME, RINGI_HTTP_PORT=str(replicas[1].port))
             await desk.until_ordered(len(desk.orders.calls) + 30)

@@ -1,6 +1,8 @@
 import asyncio
-import re
+import os
+import signal
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 
@@ -21,7 +23,12 @@ async def test_a_rolling_restart_under_load_loses_and_repeats_nothing(desk: Desk
         for replica in (r for name, r in zip(fleet, old, strict=True) if name == service):
             await world.spawn(service, shop.NAME)
             await desk.until_ordered(len(desk.orders.calls) + 30)
-            await replica.stop()
+            child = replica.child
+            writing = service == "executor"
+            async with shop.mid_order(world.folder, replica) if writing else nullcontext():
+                os.kill(child.pid, signal.SIGTERM)
+                await asyncio.to_thread(child.wait_until, lambda c=child: "draining" in c.output())
+            assert await asyncio.to_thread(child.wait) == 0
 
     async with load():
         await desk.until_ordered(30)
@@ -31,7 +38,4 @@ async def test_a_rolling_restart_under_load_loses_and_repeats_nothing(desk: Desk
     await desk.all_were_drafted()
     assert desk.orders.placed == Counter(desk.refs.values())
     assert len([e for e in world.seen["approvals"] if e.type == "requested"]) == len(desk.refs)
-    assert [replica.child.returncode for replica in old] == [0] * len(old)
-    held = [int(re.search(r'"runs": (\d+)', replica.child.output())[1]) for replica in old]
-    assert any(runs for name, runs in zip(fleet, held, strict=True) if name == "executor")
-    print(f"{len(desk.refs)} orders. Runs in hand at SIGTERM: {[*zip(fleet, held, strict=True)]}")
+    print(f"{len(desk.refs)} orders, each placed once.")
