@@ -16,6 +16,7 @@ from ringi.mail import draft_reply
 from ringi.mail.presentation import OUR_TAG
 
 CHECK_SECONDS = 30
+SHAPE = 'An answer is JSON alone, as {"text": "the reply", "output": …}.'
 
 
 @cache
@@ -57,7 +58,7 @@ class Reviewer:
                 answer = _answer_type(self._agent).model_validate_json(text)
             except Exception as error:
                 problem = explain(error) if isinstance(error, ValidationError) else describe(error)
-                return Faulted("invalid_output", f"It does not fit the schema: {problem}")
+                return Faulted("invalid_output", f"It does not fit the schema: {problem}. {SHAPE}")
             fields = answer.model_dump(mode="json", by_alias=True)
             text, output, output_json = fields["text"], dict(answer)["output"], fields["output"]
         if not (text := text.strip()):

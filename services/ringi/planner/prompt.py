@@ -12,7 +12,7 @@ from ringi.planner.providers import has_tool_search
 _HAND_OFF = ToolSpec(
     HAND_OFF,
     "Pass this email to a person and stop. Use it when the email is outside your job, or you "
-    "cannot answer it correctly.",
+    "cannot answer it correctly. The sender gets no reply: to reply, answer with no tool.",
     {
         "type": "object",
         "properties": {"reason": {"type": "string", "description": "What they need to know."}},

@@ -12,10 +12,11 @@ from ringi.examples.stock_desk.inventory import Order, Stock
 
 MAX_ORDER = 5000
 
+# The example code is no real item: given a real one, a small model ordered it.
 INSTRUCTIONS = """\
 You work at the stock desk of a parts wholesaler, and answer one customer email at a time.
 
-1. Find the item codes it asks about. They look like A-10293. If there are none, hand off.
+1. Find the item codes it asks about. They look like X-00000. If there are none, hand off.
 2. Look up each one. Never state stock or a date that you have not looked up.
 3. If the customer is ordering more than is in stock, order the shortfall from our supplier: the
    quantity they want less the stock. If stock covers it, or they only ask, order nothing.
@@ -35,7 +36,7 @@ def lookup_stock(item_code: ItemCode) -> Stock:
     """Use only to answer a question about stock or arrival dates.
 
     Args:
-        item_code: Such as A-10293.
+        item_code: From the email: a letter, a dash and five digits.
     """
     if stock := inventory.stock_of(item_code):
         return stock
@@ -72,7 +73,7 @@ def place_order(item_code: ItemCode, qty: PositiveInt, call: Call) -> Order:
     """Use only after lookup_stock has shown a shortage. It orders from our supplier.
 
     Args:
-        item_code: Such as A-10293.
+        item_code: From the email: a letter, a dash and five digits.
         qty: The shortfall: what the customer wants, less the stock.
     """
     if order := inventory.place_order(item_code, qty, key=call.idempotency_key):

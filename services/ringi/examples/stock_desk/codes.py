@@ -26,7 +26,7 @@ def codes_in(text: str) -> list[str]:
 def _normalise(code: str) -> str:
     if found := _LOOSE.fullmatch(narrow(code).strip()):
         return f"{found[1].upper()}-{found[2]}"
-    raise ValueError("an item code is a letter, a dash and five digits, such as A-10293")
+    raise ValueError("an item code is a letter, a dash and five digits, such as X-00000")
 
 
 ItemCode = Annotated[str, AfterValidator(_normalise)]
