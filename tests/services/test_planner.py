@@ -1,11 +1,13 @@
 """Model turns: what counts as an answer, and what never does."""
 
+import asyncio
 import json
 
 import pytest
 from pydantic import BaseModel
 
 from ringi import tool
+from ringi.runtime.kafka import open_reader
 from ringi.testing import answer, attempts, http_error, text, tool_call, tool_calls
 from tests.world import World, agent_with
 
@@ -176,3 +178,10 @@ async def test_identity_is_the_sender_plus_the_id_or_else_the_place(world: World
         "last",
     ]
     assert len(world.model.requests) == 5
+
+
+async def test_a_thousand_callers_can_send_at_once(world: World) -> None:
+    run_ids = await asyncio.gather(*(world.send() for _ in range(1000)))
+
+    async with open_reader(world.settings(), "emails", from_start=True) as reader:
+        assert len({(await reader.getone()).value for _ in run_ids}) == 1000

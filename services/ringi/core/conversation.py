@@ -1,6 +1,7 @@
 """What is said to a model and what it says back, in no provider's dialect."""
 
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
@@ -30,7 +31,7 @@ class ToolSpec(Value, frozen=True):
         return len(msgspec.json.encode([self.name, self.description, self.schema])) // 4
 
 
-class Prompt(Value, frozen=True):
+class Prompt(Value, frozen=True, dict=True):
     """Everything ahead of the messages. A run keeps the one it started with."""
 
     model: str
@@ -40,6 +41,11 @@ class Prompt(Value, frozen=True):
     output: Json | None = None
     """The JSON Schema of a structured answer."""
     parallel_calls: bool = False
+
+    @cached_property
+    def tool_tokens(self) -> int:
+        """About what the tools in sight add to every turn."""
+        return sum(spec.tokens for spec in self.tools if not spec.deferred)
 
     def schema_of(self, tool: str) -> Json:
         return next((spec.schema for spec in self.tools if spec.name == tool), {})

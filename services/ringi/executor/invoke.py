@@ -21,7 +21,7 @@ from ringi.runtime.store import clock
 
 MAX_RESULT = 50_000
 """Characters. The model is told when a result was cut."""
-MAX_BACK_OFF = 5
+MIN_BACK_OFF, MAX_BACK_OFF = 0.1, 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,16 +56,8 @@ class Invocation:
         self._in_doubt = in_doubt
 
     async def run(self) -> Result:
-        tool = self._tool
-        repeatable = tool.effect == "read" or tool.idempotent
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(self._worth_retrying),
-            stop=stop_after_attempt(1 + tool.retries * repeatable),
-            wait=wait_random_exponential(multiplier=0.2, min=0.1, max=MAX_BACK_OFF),
-            reraise=True,
-        )
         try:
-            return self._success(await retrying(self._attempt))
+            return self._success(await self._attempt_with_retries())
         except Exception as error:
             cause, problem = self._explain(error)
         if self._in_doubt:
@@ -84,6 +76,24 @@ class Invocation:
                 if found:
                     return self._result("succeeded", storable(found), "reconciled")
         return self._result("unknown", problem, cause)
+
+    async def _attempt_with_retries(self) -> Any:
+        tool = self._tool
+        retries = tool.retries if tool.effect == "read" or tool.idempotent else 0
+        # The first attempt is made bare: setting tenacity up costs more than a quick tool does.
+        try:
+            return await self._attempt()
+        except Exception as error:
+            if not retries or not self._worth_retrying(error):
+                raise
+        await asyncio.sleep(MIN_BACK_OFF)
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(self._worth_retrying),
+            stop=stop_after_attempt(retries),
+            wait=wait_random_exponential(4 * MIN_BACK_OFF, min=MIN_BACK_OFF, max=MAX_BACK_OFF),
+            reraise=True,
+        )
+        return await retrying(self._attempt)
 
     async def _attempt(self) -> Any:
         tool, values = self._tool, self._allowed.values
@@ -108,9 +118,8 @@ class Invocation:
 
     def _explain(self, error: Exception) -> tuple[str, str]:
         if isinstance(error, NotPerformed):
-            return _CAUSES.get(type(error), "not_performed"), printable(
-                error
-            ) or "Nothing was done."
+            cause = _CAUSES.get(type(error), "not_performed")
+            return cause, printable(error) or "Nothing was done."
         if isinstance(error, asyncio.TimeoutError):
             return "timeout", f"It did not answer within {self._tool.timeout:g} seconds."
         return "error", describe(error)

@@ -81,7 +81,6 @@ class Planner:
         calls = reply.calls if reply.stop == "calls" else ()
         if any(spec.deferred for spec in prompt.tools):
             calls = tuple(map(unwrapped, calls))
-        tool_tokens = sum(spec.tokens for spec in prompt.tools if not spec.deferred)
         turn = Turn(
             at=now,
             seconds=round(now - started, 3),
@@ -91,7 +90,7 @@ class Planner:
             text=reply.text,
             calls=calls,
             usage=reply.usage,
-            cost=self._prices.cost(model, reply.usage, tool_tokens),
+            cost=self._prices.cost(model, reply.usage, prompt.tool_tokens),
             detail=reply.detail,
         )
         verdict = None

@@ -17,6 +17,8 @@ from aiokafka.errors import (
     MessageSizeTooLargeError,
     RecordListTooLargeError,
     TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+    UnknownTopicOrPartitionError,
     for_code,
 )
 
@@ -162,11 +164,15 @@ async def open_reader(
 ) -> AsyncIterator[AIOKafkaConsumer]:
     """A consumer outside any group. It misses nothing that is published once this has returned."""
     async with connected(settings, AIOKafkaConsumer, enable_auto_commit=False) as consumer:
-        known = await consumer._client.fetch_all_metadata()
         partitions = []
         for topic in map(settings.topic, topics):
-            if not (numbers := known.partitions_for_topic(topic)):
-                raise RingiError(f"The topic {topic} is missing, or hidden from this user.")
+            try:
+                # It waits, since a topic that another process has just made may be news here.
+                numbers = await consumer._client._wait_on_metadata(topic)
+            except (UnknownTopicOrPartitionError, TopicAuthorizationFailedError):
+                raise RingiError(
+                    f"The topic {topic} is missing, or hidden from this user."
+                ) from None
             partitions += [TopicPartition(topic, number) for number in numbers]
         consumer.assign(partitions)
         find = consumer.beginning_offsets if from_start else consumer.end_offsets
@@ -182,6 +188,8 @@ class Producer:
         self.problem: str | None = None
         self._settings = settings
         self._opened = AsyncExitStack()
+        self._next: dict[Topic, tuple[list[Record], asyncio.Task[list[Failure]]]] = {}
+        self._in_flight: dict[Topic, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def connect(self) -> None:
         """Start a client, in place of any earlier one."""
@@ -206,12 +214,26 @@ class Producer:
         by_topic: dict[Topic, list[Record]] = defaultdict(list)
         for record in records:
             by_topic[record.topic].append(record)
-        parts = await asyncio.gather(*(self._send_to(*item) for item in by_topic.items()))
-        return [failure for part in parts for failure in part]
+        sends = [self._join_next_send(*item) for item in by_topic.items()]
+        failures = [failure for send in sends for failure in await asyncio.shield(send)]
+        own = set(map(id, records)) if failures else ()
+        return [failure for failure in failures if id(failure[0]) in own]
 
-    async def _send_to(self, topic: Topic, records: list[Record]) -> list[Failure]:
+    def _join_next_send(self, topic: Topic, records: list[Record]) -> asyncio.Task[list[Failure]]:
+        """A topic has one send in flight, and whoever comes meanwhile shares the next."""
         if topic == "emails" and self._settings.shadow_of:
             raise RingiError("A shadow only reads production's emails. Unset RINGI_SHADOW_OF.")
+        if topic not in self._next:
+            self._next[topic] = [], asyncio.create_task(self._send_next(topic))
+        waiting, send = self._next[topic]
+        waiting += records
+        return send
+
+    async def _send_next(self, topic: Topic) -> list[Failure]:
+        async with self._in_flight[topic]:
+            return await self._send_to(topic, self._next.pop(topic)[0])
+
+    async def _send_to(self, topic: Topic, records: list[Record]) -> list[Failure]:
         try:
             # A client that was replaced, or whose sender has died, would never answer.
             async with asyncio.timeout(60 + sum(len(r.value) for r in records) / 1e6):
