@@ -14,8 +14,9 @@ from ringi.runtime.settings import Settings
 ALL: tuple[Service, ...] = get_args(Service)
 
 
-def openers(services: Sequence[Service] = ALL) -> list[Opener]:
-    return [getattr(import_module(f"ringi.{name}.service"), f"open_{name}") for name in services]
+def openers(services: Sequence[Service] = ALL) -> dict[Service, Opener]:
+    modules = {name: import_module(f"ringi.{name}.service") for name in services}
+    return {name: getattr(module, f"open_{name}") for name, module in modules.items()}
 
 
 @asynccontextmanager

@@ -1,8 +1,8 @@
 """One process: any of the three services, their worker loop, the sweeper and the HTTP port."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 from typing import Protocol
 
@@ -27,7 +27,7 @@ from ringi.runtime.subscription import Subscription
 from ringi.runtime.sweeper import sweep
 from ringi.runtime.worker import Stepper, Worker
 
-DEFAULT_PORTS: dict[tuple[str, ...], int] = {("open_planner",): 8001, ("open_executor",): 8002}
+DEFAULT_PORTS = {"ringi-planner": 8001, "ringi-executor": 8002}
 OUTPUTS: tuple[Topic, ...] = ("outcomes", "approvals", "steps", *WAKE_UP_TOPIC.values())
 
 
@@ -48,35 +48,30 @@ Opener = Callable[[Agent, Backend], AbstractAsyncContextManager[Hosted]]
 async def host(
     agent: Agent,
     settings: Settings,
-    openers: Sequence[Opener],
+    openers: Mapping[Service, Opener],
     stop: asyncio.Event,
     on_ready: Callable[[int], None] = lambda port: None,
 ) -> None:
     """Run services until `stop` is set, then drain."""
+    names = tuple(openers)
+    role = f"ringi-{names[0]}" if len(names) == 1 else "ringi"
+    port = DEFAULT_PORTS.get(role, 8000) if settings.http_port is None else settings.http_port
     async with AsyncExitStack() as stack:
-        port = DEFAULT_PORTS.get(tuple(opener.__name__ for opener in openers), 8000)
-        port = port if settings.http_port is None else settings.http_port
-        role = openers[0].__name__.replace("open_", "ringi-") if len(openers) == 1 else "ringi"
-        tracers = await stack.enter_async_context(tracing.exporting(role))
+        enter = stack.enter_async_context
+        tracers = await enter(tracing.exporting(role))
         if not (backend := await wait_for_backend(stack, settings, port, stop)):
             return
-        services = [await stack.enter_async_context(opener(agent, backend)) for opener in openers]
-        names = tuple(service.name for service in services)
+        services = [await enter(opener(agent, backend)) for opener in openers.values()]
         worker = backend.runs.taker = Worker(settings, backend.runs, services)
         backend.runs.observers += [metrics.observe, step_facts.log_hand_offs, *tracers]
         if settings.log_level == "debug":
             backend.runs.observers.append(step_facts.log_steps)
-        subscriptions = [
-            *(
-                Subscription(settings, WAKE_UP_TOPIC[n], _waker(worker, n), worker.room)
-                for n in names
-            ),
-            *(
-                subscription
-                for service in services
-                for subscription in service.subscriptions(worker)
-            ),
-        ]
+
+        subscriptions = []
+        for service in services:
+            topic, wake = WAKE_UP_TOPIC[service.name], _waker(worker, service.name)
+            subscriptions.append(Subscription(settings, topic, wake, worker.room))
+            subscriptions += service.subscriptions(worker)
         await create_topics(settings, [*OUTPUTS, *(s.topic for s in subscriptions)])
 
         def problems() -> list[str]:
@@ -85,33 +80,33 @@ async def host(
             found += [service.problem for service in services]
             return [problem for problem in found if isinstance(problem, str)]
 
-        routes = [route for service in services for route in service.routes]
         heartbeat = Heartbeat(
             settings, backend.store, names, lambda: worker.load, problems, agent.name
         )
         gauges = stack.enter_context(closing(Gauges(backend, heartbeat)))
-        port = await stack.enter_async_context(
-            serve_http(settings.http_host, port, problems, routes, gauges.scrape)
-        )
+        routes = [route for service in services for route in service.routes]
+        port = await enter(serve_http(settings.http_host, port, problems, routes, gauges.scrape))
+        log.info("started", agent=agent.name, services=names, port=port)
 
-        async with asyncio.TaskGroup() as group:
-            upkeep = [
-                group.create_task(job) for job in (worker.keep_leases(), backend.producer.watch())
-            ]
-            upkeep.append(group.create_task(heartbeat.run()))
-            intake = [group.create_task(s.run()) for s in subscriptions]
-            intake.append(group.create_task(sweep(backend)))
-            announcer = group.create_task(_announce(subscriptions, partial(on_ready, port)))
-            log.info("started", agent=agent.name, services=names, port=port)
+        # Intake stops first. Leases must be kept, and the fleet told, until the drain is over.
+        intake = [sweep(backend), *(s.run() for s in subscriptions)]
+        async with _running(worker.keep_leases(), backend.producer.watch(), heartbeat.run()):
+            async with _running(*intake, _announce(subscriptions, partial(on_ready, port))):
+                await stop.wait()
+                log.info("draining", runs=worker.load)
+                await worker.stop_taking()
+                draining = asyncio.create_task(worker.drain())
+            await draining
 
-            await stop.wait()
-            log.info("draining", runs=worker.load)
-            await worker.stop_taking()
-            for task in (*intake, announcer):
-                task.cancel()
-            await worker.drain()
-            for task in upkeep:
-                task.cancel()
+
+@asynccontextmanager
+async def _running(*jobs: Coroutine[None, None, None]) -> AsyncIterator[None]:
+    """Run jobs for as long as the block lasts. If one fails, so does the block."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(job) for job in jobs]
+        yield
+        for task in tasks:
+            task.cancel()
 
 
 def _waker(worker: Worker, name: Service) -> Callable[[Sequence[ConsumerRecord]], Awaitable[None]]:

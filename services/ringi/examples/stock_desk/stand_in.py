@@ -56,7 +56,7 @@ def _describe(stock: dict[str, Any], short: bool, order: PastCall | None, japane
     if order and order.is_error:
         sentences.append(("不足分は手配できませんでした。", "We could not order the rest."))
     elif order:
-        # After an approver's edit, the order comes wrapped with a note.
-        qty = order.json().get("result", order.json())["qty"]
+        # The result has the last word, since an approver may have changed the quantity.
+        qty = [order.arguments["qty"], *re.findall(r'"qty":(\d+)', order.result)][-1]
         sentences.append((f"不足分として {qty} 個を発注しました。", f"We have ordered {qty} more."))
     return "".join(ja for ja, _ in sentences) if japanese else " ".join(en for _, en in sentences)
