@@ -63,7 +63,7 @@ async def compare(
                 _progress(f"{name}: {figure.title}: {rounded(value)}")
 
     if timed := [scenario for scenario in scenarios if scenario != "storage"]:
-        async with _started(contenders, scale) as trials:
+        async with started(contenders, scale) as trials:
             for name, trial in trials:
                 _progress(f"{name}: warming up")
                 await trial.warm_up()
@@ -73,14 +73,14 @@ async def compare(
                 trials = trials[1:] + trials[:1]
     if "storage" in scenarios:
         durable = {name: kind for name, kind in contenders.items() if kind.durable}
-        async with _started(durable, scale) as trials:
+        async with started(durable, scale) as trials:
             for name, trial in trials:
                 await measure(name, trial, "storage")
     return results
 
 
 @asynccontextmanager
-async def _started(
+async def started(
     contenders: dict[str, type[Contender]], scale: float
 ) -> AsyncIterator[list[tuple[str, Trial]]]:
     async with AsyncExitStack() as exits:

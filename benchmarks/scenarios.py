@@ -36,35 +36,35 @@ class Trial:
         self._has_burst = False
 
     async def warm_up(self) -> None:
-        await self._run(self._take(self.contender.warm_up), self.contender.concurrency)
+        await self._run(self.take(self.contender.warm_up), self.contender.concurrency)
 
     async def throughput(self) -> dict[Figure, float]:
-        emails = self._take(self.contender.runs)
-        before = _cpu_seconds(self.contender.site)
+        emails = self.take(self.contender.runs)
+        before = cpu_seconds(self.contender.site)
         seconds, _ = await self._run(emails, self.contender.concurrency)
         shares = {
             cpu_of(role): 1000 * (after - before[role]) / len(emails)
-            for role, after in _cpu_seconds(self.contender.site).items()
+            for role, after in cpu_seconds(self.contender.site).items()
         }
         return {THROUGHPUT: len(emails) / seconds, CPU: sum(shares.values()), **shares}
 
     async def alone(self) -> dict[Figure, float]:
-        _, latencies = await self._run(self._take(RUNS_ALONE), 1)
+        _, latencies = await self._run(self.take(RUNS_ALONE), 1)
         return {ALONE: 1000 * median(latencies)}
 
     async def burst(self) -> dict[Figure, float]:
         if self._has_burst and self.contender.bursts_once:
             return {}
         self._has_burst = True
-        emails = self._take(RUNS_IN_A_BURST)
-        with _slow_model(self.contender.site):
+        emails = self.take(RUNS_IN_A_BURST)
+        with slow_model(self.contender.site, SLOW_MODEL_SECONDS):
             seconds, _ = await self._run(emails, len(emails))
         return {BURST: len(emails) / seconds}
 
     async def storage(self) -> dict[Figure, float]:
         # The first few pay for whatever a store sets up once.
-        before = await self._park(self._take(RUNS_PARKED // 10))
-        emails = self._take(RUNS_PARKED)
+        before = await self._park(self.take(RUNS_PARKED // 10))
+        emails = self.take(RUNS_PARKED)
         return {STORED: (await self._park(emails) - before) / len(emails) / 1024}
 
     async def _park(self, emails: list[workload.Email]) -> int:
@@ -74,7 +74,7 @@ class Trial:
         workload.check_orders(self.contender.site.ledger, answered=[])
         return await self.contender.stored_bytes()
 
-    def _take(self, runs: int) -> list[workload.Email]:
+    def take(self, runs: int) -> list[workload.Email]:
         return list(islice(self._emails, max(1, round(runs * self._scale))))
 
     async def _run(
@@ -96,7 +96,7 @@ SCENARIOS: dict[str, Callable[[Trial], Awaitable[dict[Figure, float]]]] = {
 }
 
 
-def _cpu_seconds(site: Site) -> dict[str, float]:
+def cpu_seconds(site: Site) -> dict[str, float]:
     """Total each role's processes with their descendants, living or not: Postgres forks."""
     seconds = dict.fromkeys(site.processes, 0.0)
     for role, pids in site.processes.items():
@@ -110,12 +110,12 @@ def _cpu_seconds(site: Site) -> dict[str, float]:
 
 
 @contextmanager
-def _slow_model(site: Site) -> Iterator[None]:
+def slow_model(site: Site, delay: float) -> Iterator[None]:
     def set_delay(seconds: float) -> None:
         with closing(HTTPConnection(HOST, site.model_port)) as model:
             model.request("PUT", "/delay", str(seconds))
             model.getresponse().read()
 
-    set_delay(SLOW_MODEL_SECONDS)
+    set_delay(delay)
     yield
     set_delay(0)

@@ -1,0 +1,131 @@
+"""What each feature costs through its own interface, small and large.
+
+`python -m benchmarks.features` takes about three minutes. A run's figure is the CPU of one `ringi
+serve all` process, with a scripted model. A command's is the best elapsed time of three.
+"""
+
+import asyncio
+import base64
+import json
+import os
+import tempfile
+import time
+from dataclasses import replace
+from datetime import date, timedelta
+from itertools import product
+from pathlib import Path
+
+import psutil  # type: ignore[import-untyped]
+import uvloop
+
+from ringi.core.identity import SHARDS
+from ringi.examples import weather
+from ringi.local.stack import Stack
+from ringi.testing import Conversation, ScriptedReply, text, tool_call
+from tests.observability.collector import Collector
+from tests.world import World, open_world
+
+SENTENCE = "Could you tell me what the weather will be like for our delivery? "
+
+plain = replace(weather.agent, max_steps=100)
+[_tool] = plain.tools
+with_10_tools = replace(plain, tools=[_tool, *(replace(_tool, name=f"t{n}") for n in range(9))])
+with_300_tools = replace(plain, tools=[_tool, *(replace(_tool, name=f"t{n}") for n in range(299))])
+
+
+async def cpu_per_run(
+    world: World, agent: str = "plain", turns: int = 3, kb: int = 1, runs: int = 600, **env: str
+) -> str:
+    def reply(talk: Conversation) -> ScriptedReply:
+        if talk.turn == turns:
+            return text("Sunny.")
+        return tool_call("get_weather", location=f"Town {talk.turn}")
+
+    world.model.replies_with(reply)
+    target = agent if ":" in agent else f"benchmarks.features:{agent}"
+    replica = await world.spawn("all", target, **env)
+    process, email = psutil.Process(replica.child.pid), {"text": SENTENCE * (16 * kb)}
+    for count in (runs // 5, runs):
+        world.seen.clear()
+        before = sum(process.cpu_times()[:2])
+        await world.client.post([world.client.prepare(email) for _ in range(count)])
+        while len(world.seen["outcomes"]) < count:
+            await asyncio.sleep(0.1)
+        await asyncio.sleep(0.6)
+        assert {outcome.status for outcome in world.seen["outcomes"]} == {"drafted"}
+    used = sum(process.cpu_times()[:2]) - before
+    await replica.stop()
+    world.model.requests.clear()
+    return f"{used / runs * 1000:.2f} ms of CPU a run"
+
+
+async def runs(world: World, collector: Collector) -> None:
+    variants = {
+        "3 turns, 1 KB, 1 tool": {},
+        "10 times the emails": {"runs": 6000},
+        "30 turns": {"turns": 30, "runs": 100},
+        "10 KB": {"kb": 10},
+        "100 KB": {"kb": 100, "runs": 200},
+        "10 tools": {"agent": "with_10_tools"},
+        "300 tools": {"agent": "with_300_tools", "runs": 200},
+        "OpenAI Responses": world.model.env("openai:gpt-6.2-sol"),
+        "Chat Completions": world.model.env("openai-chat:gpt-6.2-sol"),
+        "The tool over MCP": {"agent": "ringi.examples.weather.over_mcp:agent"},
+        "Tracing on": collector.env,
+    }
+    for name, options in variants.items():
+        print(f"{name}: {await cpu_per_run(world, **options)}")
+
+
+async def commands(world: World) -> None:
+    def write(name: str, content: str) -> str:
+        (world.folder / name).write_text(content)
+        return name
+
+    head = "From: a@b.example\nSubject: Stock\n"
+    small = write("small.eml", f"{head}\n{SENTENCE * 16}")
+    attached = "Content-Type: application/zip\nContent-Transfer-Encoding: base64\n\n"
+    large = write("25mb.eml", head + attached + base64.encodebytes(os.urandom(25_000_000)).decode())
+    many = write("10000.jsonl", f"{json.dumps({'text': SENTENCE * 16})}\n" * 10_000)
+
+    store, fields = world.backend.store, product(("drafted", "handed_off"), ("turns", "nano_usd"))
+    words = [word for status, what in fields for word in (f"{status}|m|{what}", 123456)]
+    for days, shard in product(range(1, 400), SHARDS):
+        key = store.key(shard, f"cost:{date.today() - timedelta(days)}")
+        await store.redis.call("HSET", key, *words)
+
+    run_id = world.seen["outcomes"][0].run_id
+    for command in (
+        "--help",
+        f"inspect {small}",
+        f"inspect {large}",
+        "runs",
+        "runs --limit 0 --json",
+        f"show {run_id}",
+        "cost",
+        "cost --days 400",
+        f"send {small}",
+        f"send {many}",
+        "demo --approve",
+    ):
+        times = []
+        for _ in range(3):
+            began = time.perf_counter()
+            ran = await world.cli(*command.split())
+            times.append(time.perf_counter() - began)
+            assert ran.code == 0, ran.err
+        print(f"ringi {command}: {min(times):.2f} s, {len(ran.out.splitlines())} lines")
+
+
+async def main() -> None:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch, Collector() as collector:
+        began = time.perf_counter()
+        with Stack(Path(scratch)) as stack:
+            print(f"Starting Kafka and Redis: {time.perf_counter() - began:.2f} s")
+            async with open_world(stack.env, Path(scratch)) as world:
+                await runs(world, collector)
+                await commands(world)
+
+
+if __name__ == "__main__":
+    uvloop.run(main())
