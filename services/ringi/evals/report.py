@@ -25,6 +25,7 @@ class CallMade(Struct, frozen=True):
     arguments: Any
     """As the model asked for them."""
     status: str
+    """`repeated` for a write that was asked for again, and answered from its record."""
     result: str
     needless: bool = False
     edited: Any = None

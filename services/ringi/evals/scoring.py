@@ -64,7 +64,7 @@ def score(
             CallMade(
                 tool=call.tool,
                 arguments=asked(call),
-                status=call.status,
+                status="repeated" if call.repeats else call.status,
                 result=shown(call.result),
                 needless=position in needless,
                 edited=call.arguments if call.asked else None,
