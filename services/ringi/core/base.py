@@ -16,6 +16,10 @@ class Value(msgspec.Struct, frozen=True, omit_defaults=True):
     """
 
 
+class Row(Value, frozen=True, array_like=True):
+    """Stored without its field names, to keep a waiting run small. Add fields only at the end."""
+
+
 class Tagged(Value, frozen=True, tag_field="is", tag=str.lower):
     """A member of a union, stored under its lower-case class name."""
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from ringi.core.base import Json, Value
+from ringi.core.base import Json, Row, Value
 
 ERROR_MARK = "Tool error: "
 """Starts a failed call's result where the protocol has no flag for it."""
@@ -85,7 +85,7 @@ class ToolResults(Value, frozen=True):
 Message = UserMessage | ModelMessage | ToolResults
 
 
-class ToolUse(Value, frozen=True):
+class ToolUse(Row, frozen=True):
     ref: str
     """The provider's id for the call. It is only ever echoed: models repeat and omit ids."""
     tool: str
@@ -134,7 +134,7 @@ class Reply(Value, frozen=True):
     """The provider's own word for a refusal or an unknown stop."""
 
 
-class Cost(Value, frozen=True):
+class Cost(Row, frozen=True):
     """The price of one model call, in US dollars."""
 
     usd: Decimal

@@ -30,13 +30,26 @@ class AuditRecord(Value, frozen=True):
     step: ApprovalStep | Result | Action
 
 
+def refiling(before: Run | None, run: Run) -> tuple[set[Listing], set[Listing]]:
+    """The listings that a transition removes, and those that it adds."""
+    if not before:
+        return set(), listings(run) | lookups(run)
+    # Most commits: it was working and still is, and no request opened or closed.
+    asking = any(type(step) is ApprovalStep for step in run.steps[len(before.steps) :])
+    if not asking and before.state == run.state == "active":
+        return set(), set()
+    was, now = listings(before), listings(run)
+    return was - now, now - was
+
+
 def listings(run: Run) -> set[Listing]:
     """The indexes that change as the run moves."""
-    started = run.received.at
-    listed = {(f"state:{run.state}", run.id, started)}
-    seen = [a for a in run.email.attachments if not a.unseen]
-    size = len(run.email.text) + sum(a.size if a.text is None else len(a.text) for a in seen)
-    if size > HEAVY and run.state == "active":
+    started, state, email = run.received.at, run.state, run.email
+    listed = {(f"state:{state}", run.id, started)}
+    size = len(email.text)
+    for file in email.attachments:
+        size += 0 if file.unseen else file.size if file.text is None else len(file.text)
+    if size > HEAVY and state == "active":
         listed.add(("heavy", run.id, size))
     for call in run.calls:
         if call.undecided and call.approval_id:

@@ -1,11 +1,11 @@
 """The state of one run, and what follows from it."""
 
 from decimal import Decimal
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar
 
 from msgspec.structs import replace
 
-from ringi.core.base import Json, Value
+from ringi.core.base import Json, Row, Value
 from ringi.core.conversation import Usage
 from ringi.core.email import Email
 from ringi.core.policy import Gate, Signer, Vote
@@ -26,7 +26,7 @@ S = TypeVar("S", bound=Step)
 Stage = Literal["new", "gated", "pending", "edited", "cleared", "started"]
 
 
-class Limits(Value, frozen=True):
+class Limits(Row, frozen=True):
     """Stored on the run, so that any worker can enforce them. Times are in seconds."""
 
     steps: int
@@ -116,7 +116,7 @@ class Run(Value, frozen=True):
 
     @property
     def received(self) -> Received:
-        return cast(Received, self.steps[0])
+        return self.steps[0]  # type: ignore[return-value]
 
     @property
     def email(self) -> Email:
@@ -138,8 +138,7 @@ class Run(Value, frozen=True):
     def state(self) -> State:
         if ending := self.ending:
             return ending.status
-        waiting = self.calls and all(call.stage == "pending" for call in self.calls)
-        return "waiting" if waiting else "active"
+        return "waiting" if {call.stage for call in self.calls} == {"pending"} else "active"
 
     @property
     def ending(self) -> Ending | None:

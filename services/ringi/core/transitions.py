@@ -24,13 +24,16 @@ from ringi.core.steps import Ending
 POISON = 5
 """A run that has lost this many workers in a row is not given another."""
 
+_PROGRESS = (e.TurnTaken, e.CallFinished, e.Requested)
+
 
 def apply(run: Run, events: Sequence[e.Event], now: float) -> tuple[Run, list[RunEvent]]:
     before = run
     for event in events:
         run = _handle(run, event, now)
     run = _settle(run, now)
-    if any(isinstance(event, e.TurnTaken | e.CallFinished | e.Requested) for event in events):
+    troubled = run.wakes or run.crashes or run.paused_at
+    if troubled and any(isinstance(event, _PROGRESS) for event in events):
         run = replace(run, wakes=0, crashes=0, paused_at=None)
     run = _set_clock(run, now)
     return run, announce(run, len(before.steps), events)

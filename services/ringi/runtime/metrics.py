@@ -1,6 +1,7 @@
 """Prometheus counters. A step is counted by the worker that committed it, so replicas add up."""
 
 from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 from itertools import product
 from typing import get_args
 
@@ -75,6 +76,12 @@ class Tally(Value, frozen=True):
     """Kind and result."""
     ending: tuple[str, str, int] | None
     """Status, reason and model turns."""
+
+
+# Looking a series up by its labels costs several times what counting in it does.
+_steps, _runs, _tokens, _cost = (cache(metric.labels) for metric in (STEPS, RUNS, TOKENS, COST))
+_model_seconds, _tool_seconds = cache(MODEL_SECONDS.labels), cache(TOOL_SECONDS.labels)
+_tool_calls = cache(TOOL_CALLS.labels)
 
 
 def _start_at_zero(counter: Counter, *labels: Iterable[str]) -> None:
@@ -166,30 +173,30 @@ async def count_tallies(store: Store) -> None:
 
 def _count(tally: Tally) -> None:
     for labels in tally.steps:
-        STEPS.labels(*labels).inc()
+        _steps(*labels).inc()
     if tally.ending:
         status, reason, turns = tally.ending
-        RUNS.labels(status, reason).inc()
+        _runs(status, reason).inc()
         STEPS_PER_RUN.observe(turns)
         if reason in LIMITS:
             LIMIT_HITS.labels(LIMITS[reason]).inc()
 
 
 def _measure_turn(turn: Turn) -> None:
-    MODEL_SECONDS.labels(turn.model).observe(turn.seconds)
+    _model_seconds(turn.model).observe(turn.seconds)
     if turn.cost:
-        COST.labels(turn.model).inc(float(turn.cost.usd))
+        _cost(turn.model).inc(float(turn.cost.usd))
     if usage := turn.usage:
         for field, name in _TOKEN_TYPES.items():
             if count := getattr(usage, field):
-                TOKENS.labels(turn.model, name).inc(count)
+                _tokens(turn.model, name).inc(count)
 
 
 def _measure_result(result: Result) -> None:
     # Only a tool on the allow-list has attempts, so the model cannot invent label values.
     if result.attempts:
-        TOOL_CALLS.labels(result.tool, result.status).inc()
-        TOOL_SECONDS.labels(result.tool).observe(result.seconds)
+        _tool_calls(result.tool, result.status).inc()
+        _tool_seconds(result.tool).observe(result.seconds)
     if result.status == "denied":
         DENIALS.labels(result.cause).inc()
     if result.status == "unknown":

@@ -45,6 +45,11 @@ _PASSING_WORDS = re.compile(
 )
 _RECHECK_SECONDS = 2
 
+# Under load, a pipeline waits a moment for company: a round trip and a disk sync cost as much as
+# twenty commands do. A run on its own never makes this many commits at once, and so never waits.
+_BUSY_COMMITS = 3
+_LINGER_SECONDS = 0.005
+
 
 class Command(NamedTuple):
     key: str
@@ -210,6 +215,8 @@ class _Lane:
             except Exception as error:
                 await self._connection.disconnect(nowait=True)
                 self._link.strand([c for c in batch if not c.reply.done()], error)
+            if sum(command.durable for command in batch) >= _BUSY_COMMITS:
+                await asyncio.sleep(_LINGER_SECONDS)
         self._flusher = None
 
     async def _exchange(self, batch: list[Command], limit: asyncio.Timeout) -> None:

@@ -230,14 +230,13 @@ class Store:
         return [(command, key, *words), ("EXPIRE", key, round(self._settings.audit_days * DAY))]
 
     def _filing(self, base: str, old: Run | None, run: Run) -> list[Write]:
-        was, now = filing.listings(old) if old else set(), filing.listings(run)
-        added = now - was if old else now | filing.lookups(run)
-        writes: list[Write] = [("ZREM", base + index, member) for index, member, _ in was - now]
+        removed, added = filing.refiling(old, run)
+        writes: list[Write] = [("ZREM", base + index, member) for index, member, _ in removed]
         writes += [("ZADD", base + index, score, member) for index, member, score in added]
         for record in filing.audit_records(run, len(old.steps) if old else 0):
             day = filing.day_of(record.step.at)
             writes += self.daily(run.id, "audit", day, "RPUSH", _encode(record))
-        for (day, measure), amount in filing.spending(old, run).items():
+        for (day, measure), amount in filing.spending(old, run).items() if run.ended_at else ():
             writes += self.daily(run.id, "cost", day, "HINCRBY", measure, amount)
         return list(dict.fromkeys(writes))
 
@@ -248,8 +247,11 @@ class Store:
     async def _commit(self, seen: Stored, version: str, writes: list[Write]) -> bool:
         # Every key is declared, so that while a cluster moves their slot it refuses the whole
         # script, not the second half of it.
-        keys = [self.key(seen.run.id, f"run:{seen.run.id}"), *(str(write[1]) for write in writes)]
-        words = [word for write in writes for word in (len(write) - 1, write[0], *write[2:])]
+        keys: list[Any] = [self.key(seen.run.id, f"run:{seen.run.id}")]
+        words: list[Argument] = []
+        for write in writes:
+            keys.append(write[1])
+            words += len(write) - 1, write[0], *write[2:]
         commit = self.redis.script(
             "commit", keys, seen.version, seen.lease, version, *words, durable=True
         )

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import msgspec
@@ -31,6 +31,9 @@ class Provider:
         # Given only a path, the SDK joins it to the base on every call, for a tenth of its CPU.
         base = client.base_url
         self._url = str(base.copy_with(path=base.path.rstrip("/") + dialect.path))
+        # The client's own values. For each option left out, the SDK deep-copies a default.
+        self._options: Any = {"headers": {}, "params": {}, "max_retries": 0}
+        self._options["timeout"] = client.timeout
         self._prefixes: dict[int, Prefix] = {}
 
     async def complete(self, prompt: Prompt, messages: Sequence[Message], max_tokens: int) -> Reply:
@@ -44,7 +47,8 @@ class Provider:
             ) from None
         # Bytes in and bytes out: the SDK's typed methods walk every message and build a model of
         # every block, which costs more than the rest of the call.
-        answer = await self._send(self._client.post(self._url, content=body, cast_to=self._raw))
+        call = self._client.post(self._url, content=body, cast_to=self._raw, options=self._options)
+        answer = await self._send(call)
         try:
             return self._dialect.reply(prefix, messages, answer)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
