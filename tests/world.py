@@ -23,7 +23,8 @@ from ringi.core.messages import ApprovalEvent, Outcome
 from ringi.core.run import Run
 from ringi.local.process import Child
 from ringi.runtime.backend import Backend, open_backend
-from ringi.runtime.kafka import Record, connected
+from ringi.runtime.kafka.clients import connected
+from ringi.runtime.kafka.producer import Record
 from ringi.runtime.settings import Settings
 from ringi.serving import ALL, serving
 from ringi.testing import ScriptedModel

@@ -21,7 +21,9 @@ from ringi import Agent, tool
 from ringi.core.messages import Decision
 from ringi.local.ports import free_port
 from ringi.local.stack import Stack
-from ringi.runtime.kafka import Record, create_topics, open_producer, open_reader
+from ringi.runtime.kafka.clients import open_reader
+from ringi.runtime.kafka.producer import Record, open_producer
+from ringi.runtime.kafka.topics import create_topics
 from ringi.runtime.keys import Keys, new_key
 from ringi.runtime.settings import load_settings
 

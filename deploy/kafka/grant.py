@@ -17,7 +17,8 @@ from aiokafka.protocol.admin import CreateAclsRequest, CreateAclsRequest_v1
 from ringi.cli.running import run
 from ringi.core.messages import Topic
 from ringi.errors import RingiError
-from ringi.runtime.kafka import connected, create_topics
+from ringi.runtime.kafka.clients import connected
+from ringi.runtime.kafka.topics import create_topics
 from ringi.runtime.settings import Settings, load_settings
 
 ACLS = Path(__file__).with_name("acls.yaml")

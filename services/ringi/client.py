@@ -14,7 +14,9 @@ from ringi.core.identity import run_id_for
 from ringi.core.messages import ApprovalEvent, DeadLetter, Decision, Outcome, StepEvent, Topic
 from ringi.errors import RingiError
 from ringi.mail import read_email
-from ringi.runtime.kafka import Producer, Record, create_topics, open_producer, open_reader
+from ringi.runtime.kafka.clients import open_reader
+from ringi.runtime.kafka.producer import Producer, Record, open_producer
+from ringi.runtime.kafka.topics import create_topics
 from ringi.runtime.keys import Keys
 from ringi.runtime.settings import Settings, load_settings
 

@@ -6,7 +6,8 @@ import pytest
 from aiokafka import AIOKafkaProducer
 
 from ringi.errors import RingiError
-from ringi.runtime.kafka import connected, create_topics
+from ringi.runtime.kafka.clients import connected
+from ringi.runtime.kafka.topics import create_topics
 from tests.deployments import servers
 from tests.faults.desk import open_desk
 

@@ -15,7 +15,7 @@ from typing import Any
 from ringi import Agent, Call, tool
 from ringi.client import Decision
 from ringi.core.messages import Outcome
-from ringi.runtime.kafka import open_reader
+from ringi.runtime.kafka.clients import open_reader
 from ringi.testing import Conversation, tool_call
 from tests.world import Replica, World, agent_with, eventually, open_world
 

@@ -11,7 +11,7 @@ from aiokafka import AIOKafkaConsumer
 
 from ringi.mail import read_email
 from ringi.planner import intake
-from ringi.runtime.kafka import Producer
+from ringi.runtime.kafka.producer import Producer
 from ringi.runtime.store import Store
 from tests.faults.desk import Orders
 

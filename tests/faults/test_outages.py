@@ -13,7 +13,7 @@ from ringi.local.kafka import Kafka
 from ringi.local.ports import free_port
 from ringi.local.redis import Redis
 from ringi.local.server import Server
-from ringi.runtime import redis_link
+from ringi.runtime.redis import link as redis_link
 from ringi.runtime.settings import load_settings
 from ringi.runtime.store import open_store
 from ringi.serving import serving

@@ -9,8 +9,10 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from ringi.planner import intake
-from ringi.runtime import subscription
-from ringi.runtime.kafka import Record, connected, create_topics, open_reader
+from ringi.runtime.kafka import subscription
+from ringi.runtime.kafka.clients import connected, open_reader
+from ringi.runtime.kafka.producer import Record
+from ringi.runtime.kafka.topics import create_topics
 from ringi.runtime.settings import Settings
 from tests.faults.desk import Desk, published
 from tests.world import World, eventually

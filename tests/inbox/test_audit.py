@@ -11,7 +11,7 @@ from ringi.cli.audit import cell
 from ringi.core.announce import when
 from ringi.core.events import CallFinished, Cancelled, Due, Resolved
 from ringi.core.steps import Result
-from ringi.runtime import audit
+from ringi.runtime.reports import audit
 from ringi.runtime.settings import DAY
 from ringi.runtime.store import clock
 from tests.inbox.seeding import after, decided, store_all, waiting, written

@@ -7,7 +7,7 @@ from decimal import Decimal
 from ringi.core.conversation import Usage
 from ringi.core.events import Cancelled, Resumed
 from ringi.planner.prices import Prices
-from ringi.runtime.spending import Heading, report
+from ringi.runtime.reports.spending import Heading, report
 from ringi.testing import attempts, text, tool_call
 from tests.observability.desk import agent
 from tests.world import World, eventually

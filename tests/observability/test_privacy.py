@@ -6,7 +6,7 @@ import re
 
 from structlog.testing import capture_logs
 
-from ringi.runtime.logs import _Relay
+from ringi.runtime.telemetry.logs import _Relay
 from ringi.testing import attempts, http_error, raw_call, text, tool_call, tool_calls
 from tests.observability.collector import Collector
 from tests.observability.desk import WITH_MCP

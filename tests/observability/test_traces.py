@@ -8,8 +8,8 @@ import pytest
 
 from ringi.core.events import Resolved, Resumed
 from ringi.errors import RingiError
-from ringi.runtime import tracing
-from ringi.runtime.kafka import open_reader
+from ringi.runtime.kafka.clients import open_reader
+from ringi.runtime.telemetry import tracing
 from ringi.testing import attempts, http_error, text, tool_call, tool_calls
 from tests.observability.collector import Collector
 from tests.observability.desk import DESK, WITH_MCP, agent

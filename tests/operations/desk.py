@@ -11,8 +11,8 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from ringi import Agent, tool
 from ringi.core.messages import ApprovalEvent
 from ringi.operations.topics import describe_topics
-from ringi.runtime.audit import rows
-from ringi.runtime.kafka import connected
+from ringi.runtime.kafka.clients import connected
+from ringi.runtime.reports.audit import rows
 from ringi.testing import tool_call
 from tests.world import Ran, World, agent_with, eventually
 

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from ringi.local.redis import Redis
-from ringi.runtime.lag import measure_lag
+from ringi.runtime.kafka.lag import measure_lag
 from ringi.testing import http_error
 from tests.operations.desk import configure, dead_address, succeeds
 from tests.world import Ran, World

@@ -7,7 +7,7 @@ from collections import Counter
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from ringi.runtime.kafka import Record
+from ringi.runtime.kafka.producer import Record
 from ringi.runtime.replicas import Heartbeat
 from ringi.testing import attempts, http_error, tool_call
 from tests.operations.desk import ORDER, Desk

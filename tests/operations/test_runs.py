@@ -4,7 +4,7 @@ import itertools
 import random
 import time
 
-from ringi.runtime.listing import find
+from ringi.runtime.reports.listing import find
 from tests.operations.desk import succeeds
 from tests.operations.seeding import finished, seed
 from tests.world import World

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from ringi.local.stack import Stack
-from ringi.runtime.kafka import Record
-from ringi.runtime.logs import configure_logs
+from ringi.runtime.kafka.producer import Record
+from ringi.runtime.telemetry.logs import configure_logs
 from tests.operations.desk import ORDER, Desk, succeeds
 from tests.operations.seeding import finished, seed
 from tests.world import Ran, World, open_world

@@ -8,8 +8,8 @@ from ringi.errors import RingiError
 from ringi.operations.dead_letters import latest, redrive
 from ringi.operations.operator import Operator
 from ringi.runtime.backend import open_backend
-from ringi.runtime.kafka import connected
-from ringi.runtime.lag import measure_lag
+from ringi.runtime.kafka.clients import connected
+from ringi.runtime.kafka.lag import measure_lag
 from tests.operations.desk import ORDER, Desk
 from tests.world import World, eventually
 

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from ringi import tool
-from ringi.runtime.kafka import open_reader
+from ringi.runtime.kafka.clients import open_reader
 from ringi.testing import answer, attempts, http_error, text, tool_call, tool_calls
 from tests.world import World, agent_with
 

@@ -12,9 +12,9 @@ from ringi.approval.inbox.app import Inbox
 from ringi.core.events import Event, Requested
 from ringi.core.run import Service
 from ringi.runtime.backend import Backend
+from ringi.runtime.kafka.subscription import Subscription
 from ringi.runtime.keys import Keys
 from ringi.runtime.subjects import related_writes
-from ringi.runtime.subscription import Subscription
 from ringi.runtime.worker import Lease, Worker
 
 

@@ -16,7 +16,7 @@ from ringi.core.identity import run_id_of
 from ringi.core.messages import ApprovalEvent, Decision
 from ringi.core.run import OpenCall, Run
 from ringi.errors import RingiError
-from ringi.runtime.listing import count, pending
+from ringi.runtime.reports.listing import count, pending
 from ringi.runtime.settings import load_settings
 from ringi.runtime.store import clock, open_store
 

@@ -16,7 +16,7 @@ from ringi.cli.output import plain
 from ringi.cli.running import run
 from ringi.cli.runs import Moment
 from ringi.errors import RingiError
-from ringi.runtime.audit import Row, rows
+from ringi.runtime.reports.audit import Row, rows
 from ringi.runtime.settings import load_settings
 from ringi.runtime.store import open_store
 

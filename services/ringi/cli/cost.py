@@ -9,8 +9,8 @@ import typer
 from ringi.cli.output import AsJson, out, plain, print_json, table
 from ringi.cli.running import run
 from ringi.cli.timeline import fields
+from ringi.runtime.reports.spending import Report, Spend, Totals, read_totals, report
 from ringi.runtime.settings import load_settings
-from ringi.runtime.spending import Report, Spend, Totals, read_totals, report
 from ringi.runtime.store import open_store
 
 app = typer.Typer()

@@ -13,7 +13,7 @@ import typer
 import uvloop
 
 from ringi.errors import RingiError
-from ringi.runtime.logs import configure_logs
+from ringi.runtime.telemetry.logs import configure_logs
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from ringi.core.base import Json, clip
 from ringi.core.identity import run_id_of
 from ringi.core.run import Run, State
 from ringi.errors import RingiError
-from ringi.runtime.listing import find
+from ringi.runtime.reports.listing import find
 from ringi.runtime.settings import load_settings
 from ringi.runtime.store import clock, open_store
 

@@ -13,10 +13,10 @@ from ringi.cli.running import run
 from ringi.cli.timeline import duration, fields
 from ringi.core.run import Service
 from ringi.errors import RingiError
-from ringi.runtime.census import Census, age, take_census
 from ringi.runtime.controls import Pause
-from ringi.runtime.lag import CONSUMED, Lag, measure_lag
+from ringi.runtime.kafka.lag import CONSUMED, Lag, measure_lag
 from ringi.runtime.replicas import Replica
+from ringi.runtime.reports.census import Census, age, take_census
 from ringi.runtime.settings import Settings, load_settings
 from ringi.runtime.store import open_store
 

@@ -11,11 +11,11 @@ from ringi.cli.output import err, out, plain, print_json
 from ringi.cli.timeline import outcome_panel
 from ringi.client import open_client
 from ringi.examples.stock_desk import agent
-from ringi.runtime import metrics
 from ringi.runtime.controls import Controls
 from ringi.runtime.keys import new_key
 from ringi.runtime.settings import load_settings
 from ringi.runtime.store import open_store
+from ringi.runtime.telemetry import metrics
 from ringi.serving import serving
 
 

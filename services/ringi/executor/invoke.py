@@ -15,9 +15,9 @@ from ringi.core.steps import Result, ResultStatus
 from ringi.errors import NotPerformed
 from ringi.executor.checks import Allowed
 from ringi.hooks import describe, printable
-from ringi.runtime import metrics, tracing
-from ringi.runtime.logs import log, where
 from ringi.runtime.store import clock
+from ringi.runtime.telemetry import metrics, tracing
+from ringi.runtime.telemetry.logs import log, where
 
 MAX_RESULT = 50_000
 """Characters. The model is told when a result was cut."""

@@ -18,11 +18,11 @@ from ringi.executor.invoke import MAX_BACK_OFF, Invocation
 from ringi.executor.search import search_tools_of
 from ringi.executor.toolbox import Toolbox, open_toolbox
 from ringi.on_demand import SEARCH, USE
-from ringi.runtime import metrics
 from ringi.runtime.backend import Backend
+from ringi.runtime.kafka.subscription import Subscription
 from ringi.runtime.store import clock
 from ringi.runtime.subjects import note_subject
-from ringi.runtime.subscription import Subscription
+from ringi.runtime.telemetry import metrics
 from ringi.runtime.worker import Lease, Worker
 from ringi.tools import Tool
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from ringi.agent import Agent
 from ringi.runtime.catalogue import Catalogue
-from ringi.runtime.logs import log, where
 from ringi.runtime.store import Store
+from ringi.runtime.telemetry.logs import log, where
 from ringi.tools import Tool
 
 if TYPE_CHECKING:

@@ -13,8 +13,9 @@ from ringi.core.messages import DeadLetter, Topic
 from ringi.errors import RingiError
 from ringi.operations.operator import Operator
 from ringi.runtime.backend import Backend
-from ringi.runtime.dead_letters import FIRST_SENT, header, place_of
-from ringi.runtime.kafka import Record, open_reader
+from ringi.runtime.kafka.clients import open_reader
+from ringi.runtime.kafka.dead_letters import FIRST_SENT, header, place_of
+from ringi.runtime.kafka.producer import Record
 from ringi.runtime.settings import DAY, Settings
 from ringi.runtime.store import Store, clock
 

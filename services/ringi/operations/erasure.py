@@ -20,9 +20,10 @@ from ringi.mail.headers import mailboxes
 from ringi.operations.operator import Operator
 from ringi.operations.topics import TopicFacts, describe_topics
 from ringi.runtime.backend import Backend
-from ringi.runtime.kafka import WAKE_UPS, connected
-from ringi.runtime.listing import walk
+from ringi.runtime.kafka.clients import connected
+from ringi.runtime.kafka.topics import WAKE_UPS
 from ringi.runtime.outbox import unpack
+from ringi.runtime.reports.listing import walk
 from ringi.runtime.store import Store
 from ringi.runtime.subjects import forget_subjects
 

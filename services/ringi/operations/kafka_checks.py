@@ -10,8 +10,9 @@ from aiokafka.errors import for_code
 from ringi.core.messages import Topic
 from ringi.operations.findings import Finding
 from ringi.operations.topics import TopicFacts, describe_topics
-from ringi.runtime.kafka import MAX_RECORD, WAKE_UPS, connected
-from ringi.runtime.lag import CONSUMED, measure_lag
+from ringi.runtime.kafka.clients import connected
+from ringi.runtime.kafka.lag import CONSUMED, measure_lag
+from ringi.runtime.kafka.topics import MAX_RECORD, WAKE_UPS
 from ringi.runtime.settings import DAY, Settings
 
 Flaw = tuple[Literal["warning", "failed"], str]

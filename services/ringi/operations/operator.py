@@ -10,11 +10,11 @@ from ringi.core.filing import AuditRecord, day_of
 from ringi.core.identity import SHARDS
 from ringi.core.steps import Action
 from ringi.errors import RingiError
-from ringi.runtime import metrics
 from ringi.runtime.backend import Backend, open_backend
 from ringi.runtime.replicas import with_fleet_periods
 from ringi.runtime.settings import Settings
 from ringi.runtime.store import Store, clock, open_store
+from ringi.runtime.telemetry import metrics
 
 MAX_NAME = 320
 MAX_NOTE = 4000

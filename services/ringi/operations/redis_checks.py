@@ -9,7 +9,7 @@ from ringi.core.run import Service
 from ringi.errors import RingiError
 from ringi.operations.findings import Finding
 from ringi.runtime.controls import Controls
-from ringi.runtime.redis_nodes import Address, Nodes, UnsafeRedis, info_of, inspect
+from ringi.runtime.redis.nodes import Address, Nodes, UnsafeRedis, info_of, inspect
 from ringi.runtime.replicas import live_replicas
 from ringi.runtime.settings import Settings
 from ringi.runtime.store import Store, open_store

@@ -21,14 +21,14 @@ from ringi.errors import RingiError
 from ringi.mail import NotAnEmail, check_event_type, read_email
 from ringi.planner.prompts import Prompts
 from ringi.planner.threads import join_thread
-from ringi.runtime import metrics, tracing
 from ringi.runtime.backend import Backend
-from ringi.runtime.dead_letters import dead_letter, header, place_of, time_of
-from ringi.runtime.listing import count, members
-from ringi.runtime.logs import log, where
+from ringi.runtime.kafka.dead_letters import dead_letter, header, place_of, time_of
+from ringi.runtime.kafka.subscription import BATCH
+from ringi.runtime.reports.listing import count, members
 from ringi.runtime.settings import DAY
 from ringi.runtime.store import Stored, clock, new_token
-from ringi.runtime.subscription import BATCH
+from ringi.runtime.telemetry import metrics, tracing
+from ringi.runtime.telemetry.logs import log, where
 from ringi.runtime.worker import Worker
 
 LARGE = 2**17

@@ -7,8 +7,8 @@ from ringi.core.conversation import ModelError
 from ringi.core.events import Paused
 from ringi.runtime.backend import Backend
 from ringi.runtime.controls import Pause
-from ringi.runtime.logs import log
 from ringi.runtime.store import clock
+from ringi.runtime.telemetry.logs import log
 
 MAX_BACK_OFF = 30
 MAX_RETRY_AFTER = 3600

@@ -18,12 +18,12 @@ from ringi.planner.pacing import Pacing
 from ringi.planner.prices import Prices
 from ringi.planner.prompts import Prompts
 from ringi.planner.providers import Provider, connect
-from ringi.runtime import metrics, tracing
 from ringi.runtime.backend import Backend
-from ringi.runtime.logs import log
+from ringi.runtime.kafka.subscription import Subscription
 from ringi.runtime.settings import Settings
 from ringi.runtime.store import clock
-from ringi.runtime.subscription import Subscription
+from ringi.runtime.telemetry import metrics, tracing
+from ringi.runtime.telemetry.logs import log
 from ringi.runtime.worker import Lease, Worker
 
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from ringi.runtime.controls import Controls
-from ringi.runtime.kafka import Producer, open_producer
+from ringi.runtime.kafka.producer import Producer, open_producer
 from ringi.runtime.outbox import Outbox
 from ringi.runtime.runs import Runs
 from ringi.runtime.settings import Settings

@@ -13,18 +13,18 @@ from ringi.agent import Agent
 from ringi.core.identity import is_run_id
 from ringi.core.messages import Topic
 from ringi.core.run import Service
-from ringi.runtime import metrics, step_facts, tracing
 from ringi.runtime.backend import Backend
-from ringi.runtime.gauges import Gauges
 from ringi.runtime.http import serve_http
-from ringi.runtime.kafka import create_topics
-from ringi.runtime.logs import log
+from ringi.runtime.kafka.subscription import Subscription
+from ringi.runtime.kafka.topics import create_topics
 from ringi.runtime.outbox import WAKE_UP_TOPIC
 from ringi.runtime.replicas import Heartbeat
 from ringi.runtime.settings import Settings
 from ringi.runtime.startup import wait_for_backend
-from ringi.runtime.subscription import Subscription
 from ringi.runtime.sweeper import sweep
+from ringi.runtime.telemetry import metrics, step_facts, tracing
+from ringi.runtime.telemetry.gauges import Gauges
+from ringi.runtime.telemetry.logs import log
 from ringi.runtime.worker import Stepper, Worker
 
 DEFAULT_PORTS = {"ringi-planner": 8001, "ringi-executor": 8002}

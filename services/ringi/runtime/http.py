@@ -13,7 +13,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route
 
 from ringi.errors import RingiError
-from ringi.runtime.metrics import READY
+from ringi.runtime.telemetry.metrics import READY
 
 
 class _Server(uvicorn.Server):

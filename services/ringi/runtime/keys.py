@@ -9,7 +9,7 @@ import msgspec
 from ringi.core.messages import Decision
 from ringi.core.policy import Signer
 from ringi.errors import RingiError
-from ringi.runtime.kafka import Record
+from ringi.runtime.kafka.producer import Record
 from ringi.runtime.settings import Settings
 
 HEADER = "ringi-signature"

@@ -11,10 +11,10 @@ import msgspec
 
 from ringi.core.messages import Topic
 from ringi.core.run import Service
-from ringi.runtime import metrics
-from ringi.runtime.kafka import Failure, Producer, Record
-from ringi.runtime.logs import log
+from ringi.runtime.kafka.producer import Failure, Producer, Record
 from ringi.runtime.store import Store
+from ringi.runtime.telemetry import metrics
+from ringi.runtime.telemetry.logs import log
 
 WAKE_UP_TOPIC: dict[Service, Topic] = {
     "planner": "turns",

@@ -7,11 +7,11 @@ from ringi.core import transitions
 from ringi.core.conversation import Media
 from ringi.core.events import Event
 from ringi.core.run import Run
-from ringi.runtime import unobserved
-from ringi.runtime.kafka import record_of
+from ringi.runtime.kafka.producer import record_of
 from ringi.runtime.outbox import Outbox, pack
 from ringi.runtime.settings import Settings
 from ringi.runtime.store import Store, Stored, clock, new_token
+from ringi.runtime.telemetry import unobserved
 
 Observer = Callable[[Run, Run, Sequence[Event]], None]
 """Told of each transition, as before, after and events, once it is committed."""

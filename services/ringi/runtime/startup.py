@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack, suppress
 from ringi.errors import Unreachable
 from ringi.runtime.backend import Backend, open_backend
 from ringi.runtime.http import serve_http
-from ringi.runtime.logs import log
 from ringi.runtime.settings import Settings
+from ringi.runtime.telemetry.logs import log
 
 
 async def wait_for_backend(

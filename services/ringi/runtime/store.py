@@ -1,4 +1,4 @@
-"""How runs are laid out in Redis. Every change to one goes through `lua/commit.lua`.
+"""How runs are laid out in Redis. Every change to one goes through `redis/lua/commit.lua`.
 
 PREFIX:{SHARD}:run:ID     hash  version, lease, and what a claim needs to know; or a tombstone
 PREFIX:{SHARD}:log:ID     list  the state, then every step
@@ -26,7 +26,7 @@ from ringi.core.identity import SHARDS, digest, is_run_id
 from ringi.core.run import FORMAT, Run, Service
 from ringi.core.steps import Step
 from ringi.errors import RingiError
-from ringi.runtime.redis_link import Argument, RedisLink
+from ringi.runtime.redis.link import Argument, RedisLink
 from ringi.runtime.settings import DAY, Settings
 
 Write = tuple[Argument, ...]

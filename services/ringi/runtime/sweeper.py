@@ -9,11 +9,11 @@ import time
 
 from ringi.core import transitions
 from ringi.core.events import Due
-from ringi.runtime import metrics, unobserved
 from ringi.runtime.backend import Backend
-from ringi.runtime.logs import log, where
 from ringi.runtime.outbox import unpack
 from ringi.runtime.store import clock
+from ringi.runtime.telemetry import metrics, unobserved
+from ringi.runtime.telemetry.logs import log, where
 
 INTERVAL = 0.5
 QUIET_ROUNDS = 20

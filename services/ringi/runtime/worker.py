@@ -9,13 +9,13 @@ from structlog.contextvars import bind_contextvars
 
 from ringi.core.events import Due, Event
 from ringi.core.run import Run, Service
-from ringi.runtime import tracing
-from ringi.runtime.listing import count
-from ringi.runtime.logs import log, where
+from ringi.runtime.reports.listing import count
 from ringi.runtime.runs import Runs
 from ringi.runtime.settings import Settings
-from ringi.runtime.step_facts import ids_of
 from ringi.runtime.store import Stored, clock
+from ringi.runtime.telemetry import tracing
+from ringi.runtime.telemetry.logs import log, where
+from ringi.runtime.telemetry.step_facts import ids_of
 
 # When a worker dies, every run it held is a suspect. Once is bad luck. After twice they go a few
 # at a time, and after that alone, so that only the guilty one is lost again.

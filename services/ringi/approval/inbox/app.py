@@ -16,7 +16,7 @@ from ringi.approval.inbox.passes import ROOT, NotAdmitted
 from ringi.approval.inbox.render import STATIC, render
 from ringi.approval.inbox.visit import Visit, see
 from ringi.runtime.backend import Backend
-from ringi.runtime.logs import log, where
+from ringi.runtime.telemetry.logs import log, where
 
 MAX_FORM = 4 * 2**20
 """Bytes. Room for the largest arguments, escaped for JSON and again for a form."""

@@ -21,7 +21,7 @@ from ringi.executor.mcp.connection import Endpoint, never_arrived
 from ringi.executor.mcp.listing import CALL, Listing, choose, fetch, log_changes
 from ringi.executor.mcp.results import questions_in, read_result
 from ringi.mcp_server import McpServer
-from ringi.runtime.logs import log
+from ringi.runtime.telemetry.logs import log
 from ringi.tools import Function
 
 CONNECT_SECONDS = 60

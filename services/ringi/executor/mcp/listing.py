@@ -14,7 +14,7 @@ from ringi.errors import RingiError
 from ringi.executor.schema_arguments import SchemaArguments
 from ringi.hooks import describe, printable
 from ringi.mcp_server import McpServer
-from ringi.runtime.logs import log
+from ringi.runtime.telemetry.logs import log
 from ringi.tools import Function, Tool
 
 MAX_PAGES = 1000

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from ringi.core.announce import when
 from ringi.core.identity import digest
 from ringi.core.messages import DeadLetter
-from ringi.runtime import metrics
 from ringi.runtime.backend import Backend
-from ringi.runtime.kafka import TOO_LARGE, record_of
-from ringi.runtime.logs import log
+from ringi.runtime.kafka.producer import TOO_LARGE, record_of
 from ringi.runtime.outbox import pack
 from ringi.runtime.store import clock
+from ringi.runtime.telemetry import metrics
+from ringi.runtime.telemetry.logs import log
 
 MAX_PARKED = 2**19
 """Bytes. Kafka's default limit for a topic is twice this."""

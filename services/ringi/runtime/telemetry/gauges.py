@@ -12,12 +12,12 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
 from ringi.core.run import Service
-from ringi.runtime import metrics
 from ringi.runtime.backend import Backend
-from ringi.runtime.census import Census, age, take_census
-from ringi.runtime.lag import Lag, measure_lag
-from ringi.runtime.logs import log, where
+from ringi.runtime.kafka.lag import Lag, measure_lag
 from ringi.runtime.replicas import Heartbeat, live_replicas
+from ringi.runtime.reports.census import Census, age, take_census
+from ringi.runtime.telemetry import metrics
+from ringi.runtime.telemetry.logs import log, where
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from ringi.core.run import State
 from ringi.core.steps import Action, ApprovalStep
 from ringi.errors import RingiError
 from ringi.runtime.controls import Controls, Pause
-from ringi.runtime.listing import count, members
 from ringi.runtime.replicas import Replica, live_replicas
+from ringi.runtime.reports.listing import count, members
 from ringi.runtime.store import Store, clock
 
 OLDEST_CANDIDATES = 50

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 
 from ringi.core.conversation import Trouble
 from ringi.core.run import Run
-from ringi.runtime import spans
 from ringi.runtime.runs import Observer
 from ringi.runtime.store import clock
+from ringi.runtime.telemetry import spans
 
 if TYPE_CHECKING:
-    from ringi.runtime.otel import Tracer
+    from ringi.runtime.telemetry.otel import Tracer
 
 _ASKED_BY = ("EXPORTER_OTLP_ENDPOINT", "EXPORTER_OTLP_TRACES_ENDPOINT", "TRACES_EXPORTER")
 
@@ -44,7 +44,7 @@ async def exporting(service: str) -> AsyncIterator[list[Observer]]:
     if not wanted():
         yield []
         return
-    from ringi.runtime.otel import Tracer
+    from ringi.runtime.telemetry.otel import Tracer
 
     tracer = _tracer = _tracer or Tracer(service)
     try:

@@ -16,7 +16,7 @@ from redis.crc import key_slot
 from redis.exceptions import ConnectionError, RedisError, ResponseError, TryAgainError
 
 from ringi.errors import RingiError
-from ringi.runtime.logs import log
+from ringi.runtime.telemetry.logs import log
 
 Address = tuple[str, int]
 TIMEOUT = 5

@@ -16,9 +16,9 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from ringi.core.events import Event
 from ringi.core.run import Run
 from ringi.errors import RingiError
-from ringi.runtime.logs import log, where
-from ringi.runtime.spans import Span, spans_of
-from ringi.runtime.tracing import variable
+from ringi.runtime.telemetry.logs import log, where
+from ringi.runtime.telemetry.spans import Span, spans_of
+from ringi.runtime.telemetry.tracing import variable
 
 FLUSH_SECONDS = 3
 """How long a process that is stopping waits for the collector."""

@@ -17,10 +17,10 @@ from faststream.kafka import KafkaBroker
 from faststream.kafka import Topic as Declared
 
 from ringi.core.messages import Topic
-from ringi.runtime import metrics
-from ringi.runtime.kafka import client_options
-from ringi.runtime.logs import log, where
+from ringi.runtime.kafka.clients import client_options
 from ringi.runtime.settings import DAY, Settings
+from ringi.runtime.telemetry import metrics
+from ringi.runtime.telemetry.logs import log, where
 
 BATCH = 256
 COMMIT_SECONDS = 1

@@ -1,36 +1,27 @@
-"""Connecting to Kafka, creating Ringi's topics, and sending in batches."""
+"""Sending records, in batches that every caller in the process shares."""
 
 import asyncio
-import ssl
 import zlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka import AIOKafkaProducer
 from aiokafka.errors import (
     KafkaError,
     KafkaTimeoutError,
     MessageSizeTooLargeError,
     RecordListTooLargeError,
-    TopicAlreadyExistsError,
-    TopicAuthorizationFailedError,
-    UnknownTopicOrPartitionError,
-    for_code,
 )
 
 from ringi.core.messages import Outgoing, Topic
-from ringi.errors import RingiError, Unreachable
-from ringi.runtime.logs import log
-from ringi.runtime.settings import DAY, Settings
-
-MAX_RECORD = 64 * 2**20
-"""Room for a 25 MB email in base64, inside a dead letter in base64."""
-
-WAKE_UPS: tuple[Topic, ...] = ("turns", "tool-calls", "confirmations")
+from ringi.errors import RingiError
+from ringi.runtime.kafka.clients import connected
+from ringi.runtime.kafka.topics import MAX_RECORD
+from ringi.runtime.settings import Settings
+from ringi.runtime.telemetry.logs import log
 
 TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 
@@ -59,126 +50,6 @@ def record_of(message: Outgoing, key: str, trace: str | None = None) -> Record:
         *([("traceparent", trace.encode())] if trace else ()),
     )
     return Record(message.topic, key.encode(), _encode(message), headers)
-
-
-def tls_context(settings: Settings) -> ssl.SSLContext | None:
-    if not (settings.kafka_tls or settings.kafka_ca_file or settings.kafka_cert_file):
-        return None
-    try:
-        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
-        if settings.kafka_cert_file:
-            context.load_cert_chain(settings.kafka_cert_file)
-    except ssl.SSLError as error:
-        raise RingiError(f"A RINGI_KAFKA_…_FILE is not usable PEM: {error}") from None
-    return context
-
-
-def client_options(settings: Settings) -> dict[str, Any]:
-    """What any aiokafka client needs in order to connect."""
-    context = tls_context(settings)
-    protocol = "SSL" if context else "PLAINTEXT"
-    options: dict[str, Any] = {
-        "bootstrap_servers": [server.strip() for server in settings.kafka.split(",")],
-        "client_id": "ringi",
-        "request_timeout_ms": 10_000,
-        "security_protocol": protocol,
-        "ssl_context": context,
-    }
-    if settings.kafka_username:
-        password = settings.kafka_password
-        options |= {
-            "security_protocol": f"SASL_{protocol}",
-            "sasl_mechanism": settings.kafka_sasl_mechanism,
-            "sasl_plain_username": settings.kafka_username,
-            "sasl_plain_password": password.get_secret_value() if password else "",
-        }
-    return options
-
-
-@asynccontextmanager
-async def connected(settings: Settings, kind: type, **options: Any) -> AsyncIterator[Any]:
-    """An aiokafka producer, consumer or admin client, or an error that says what to check."""
-    client = None
-    try:
-        try:
-            client = kind(**client_options(settings) | options)
-            await client.start()
-        except (KafkaError, OSError, ValueError) as error:
-            raise Unreachable(
-                f"Cannot reach Kafka at {settings.kafka} ({type(error).__name__}). Check that it "
-                "is running, and RINGI_KAFKA with its TLS and SASL settings."
-            ) from None
-        yield client
-    finally:
-        # Stopping waits for the broker, which may be the very thing that is gone.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(3):
-                if client:
-                    await (client.close() if kind is AIOKafkaAdminClient else client.stop())
-
-
-async def create_topics(settings: Settings, needed: Sequence[Topic] = ()) -> None:
-    """Create whichever topics are missing. Only a failure to create a `needed` one is an error."""
-    async with connected(settings, AIOKafkaAdminClient) as admin:
-        existing = set(await admin.list_topics())
-        names = {settings.topic(name): name for name in get_args(Topic)}
-        if settings.shadow_of:
-            _check_shadow(settings, existing)
-        if not (missing := names.keys() - existing):
-            return
-        replicas = min(3, len((await admin.describe_cluster())["brokers"]))
-        topics = []
-        for topic in missing:
-            config = {"max.message.bytes": MAX_RECORD, "min.insync.replicas": max(1, replicas - 1)}
-            if names[topic] in WAKE_UPS:
-                config["retention.ms"] = DAY * 1000
-            configs = {name: str(value) for name, value in config.items()}
-            topics.append(NewTopic(topic, settings.partitions, replicas, topic_configs=configs))
-        for topic, code, *_ in (await admin.create_topics(topics)).topic_errors:
-            if code in (0, TopicAlreadyExistsError.errno):
-                # The controller answers before the brokers have heard of the topic.
-                await admin._client._wait_on_metadata(topic)
-            elif names[topic] in needed:
-                raise RingiError(
-                    f"The topic {topic} is missing or hidden from this user, and creating it "
-                    f"failed ({for_code(code).__name__}). Create it, or allow this user to."
-                )
-
-
-def _check_shadow(settings: Settings, existing: set[str]) -> None:
-    if (emails := settings.topic("emails")) not in existing:
-        raise RingiError(
-            f"The topic {emails} is missing or hidden from this user, and a shadow never creates "
-            "it. Set RINGI_SHADOW_OF to production's prefix."
-        )
-    if f"{settings.topic_prefix}.emails" in existing:
-        raise RingiError(
-            f"The prefix {settings.topic_prefix} belongs to an agent with its own emails topic. "
-            "Give the shadow a new RINGI_TOPIC_PREFIX."
-        )
-
-
-@asynccontextmanager
-async def open_reader(
-    settings: Settings, *topics: Topic, from_start: bool = False
-) -> AsyncIterator[AIOKafkaConsumer]:
-    """A consumer outside any group. It misses nothing that is published once this has returned."""
-    async with connected(settings, AIOKafkaConsumer, enable_auto_commit=False) as consumer:
-        partitions = []
-        for topic in map(settings.topic, topics):
-            try:
-                # It waits, since a topic that another process has just made may be news here.
-                numbers = await consumer._client._wait_on_metadata(topic)
-            except (UnknownTopicOrPartitionError, TopicAuthorizationFailedError):
-                raise RingiError(
-                    f"The topic {topic} is missing, or hidden from this user."
-                ) from None
-            partitions += [TopicPartition(topic, number) for number in numbers]
-        consumer.assign(partitions)
-        find = consumer.beginning_offsets if from_start else consumer.end_offsets
-        for partition, offset in (await find(partitions)).items():
-            consumer.seek(partition, offset)
-        yield consumer
 
 
 class Producer:

@@ -18,16 +18,16 @@ from redis import exceptions as redis
 from redis.asyncio import Connection
 
 from ringi.errors import RingiError, Unreachable
-from ringi.runtime.logs import log
-from ringi.runtime.redis_nodes import TIMEOUT, Address, Durability, Nodes, ask, inspect
+from ringi.runtime.redis.nodes import TIMEOUT, Address, Durability, Nodes, ask, inspect
 from ringi.runtime.settings import Settings
+from ringi.runtime.telemetry.logs import log
 
 Argument = str | bytes | int | float
 pack_command: Callable[[Any], bytes] = hiredis.pack_command
 
 SCRIPTS = {
     file.name.removesuffix(".lua"): file.read_text("utf-8")
-    for file in files("ringi.runtime").joinpath("lua").iterdir()
+    for file in files("ringi.runtime.redis").joinpath("lua").iterdir()
 }
 _SHAS = {name: sha1(source.encode()).hexdigest() for name, source in SCRIPTS.items()}
 

@@ -22,7 +22,7 @@ from ringi.core.steps import (
     ResultStatus,
     Turn,
 )
-from ringi.runtime.kafka import WAKE_UPS
+from ringi.runtime.kafka.topics import WAKE_UPS
 from ringi.runtime.store import Store
 
 disable_created_metrics()  # type: ignore[no-untyped-call]

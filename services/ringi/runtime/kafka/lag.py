@@ -13,7 +13,8 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from ringi.core.base import Value
 from ringi.core.messages import Topic
-from ringi.runtime.kafka import WAKE_UPS, connected
+from ringi.runtime.kafka.clients import connected
+from ringi.runtime.kafka.topics import WAKE_UPS
 from ringi.runtime.settings import Settings
 from ringi.runtime.store import clock
 

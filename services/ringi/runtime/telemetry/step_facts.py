@@ -7,7 +7,7 @@ from ringi.core.base import Json
 from ringi.core.events import Event
 from ringi.core.run import Run
 from ringi.core.steps import Ending, Result
-from ringi.runtime.logs import log
+from ringi.runtime.telemetry.logs import log
 
 UNCHECKED = "(unchecked)"
 

@@ -20,7 +20,7 @@ from ringi.core.base import Json, clip
 from ringi.core.identity import digest
 from ringi.core.run import Run
 from ringi.core.steps import Action, ApprovalStep, Ending, Result, Step, Turn
-from ringi.runtime.step_facts import tool_of
+from ringi.runtime.telemetry.step_facts import tool_of
 
 MAX_CONTENT = 16_000
 """Characters of one captured text. Collectors refuse a whole batch that is too large."""

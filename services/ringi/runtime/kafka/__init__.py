@@ -1,0 +1,1 @@
+"""Reaching Kafka: its topics, sending and consuming."""

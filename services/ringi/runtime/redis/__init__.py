@@ -1,0 +1,1 @@
+"""Reaching Redis: its primaries, shared pipelines and scripts."""

@@ -1,0 +1,1 @@
+"""Reading across many runs, for people and for gauges."""
