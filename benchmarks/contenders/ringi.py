@@ -36,8 +36,8 @@ agent = Agent(
 
 
 class ThreeProcesses(Contender):
-    concurrency = 512
-    runs = 3000
+    concurrency = 1000
+    runs = 4000
     warm_up = 3000
     services: ClassVar[list[str]] = ["planner", "executor", "approval"]
 

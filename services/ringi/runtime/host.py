@@ -63,6 +63,7 @@ async def host(
             return
         services = [await enter(opener(agent, backend)) for opener in openers.values()]
         worker = backend.runs.taker = Worker(settings, backend.runs, services)
+        backend.redis.linger = worker.linger
         backend.runs.observers += [metrics.observe, step_facts.log_hand_offs, *tracers]
         if settings.log_level == "debug":
             backend.runs.observers.append(step_facts.log_steps)

@@ -23,11 +23,6 @@ WAKE_UP_TOPIC: dict[Service, Topic] = {
 }
 _STRIKE_OFF_SECONDS = 0.2
 
-# Under load, records wait a moment for company: a request costs the producer, the broker and each
-# consumer far more than a record does. A run on its own sends fewer at once, and so never waits.
-_BUSY_RECORDS = 8
-_LINGER_SECONDS = 0.02
-
 pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder(list[Record]).decode
 
@@ -70,8 +65,9 @@ class Outbox:
                 self._published += batches
                 if self._published and not self._striker:
                     self._striker = asyncio.create_task(self._strike_off())
-                if len(records) >= _BUSY_RECORDS:
-                    await asyncio.sleep(_LINGER_SECONDS)
+                # Longer than a pipeline, since the broker and each consumer pay for a request too.
+                if wait := self._store.redis.linger():
+                    await asyncio.sleep(3 * wait)
         finally:
             self._sender = None
 

@@ -85,6 +85,14 @@ class Worker:
     def load(self) -> int:
         return len(self._tasks) - len(self._suspects)
 
+    def linger(self) -> float:
+        """How long I/O may wait to form larger batches: a sliver of the work that is in hand.
+
+        A round trip with its disk sync costs as much as twenty commands. With few runs there is
+        nothing else to do meanwhile, so nothing waits.
+        """
+        return min(self.load / 20_000, 0.015) if self.load >= 32 else 0
+
     async def room(self) -> int:
         """Wait until this worker can take more runs, and say how many."""
         while self.load >= self._settings.concurrency:

@@ -45,11 +45,6 @@ _PASSING_WORDS = re.compile(
 )
 _RECHECK_SECONDS = 2
 
-# Under load, a pipeline waits a moment for company: a round trip and a disk sync cost as much as
-# twenty commands do. A run on its own never makes this many commits at once, and so never waits.
-_BUSY_COMMITS = 3
-_LINGER_SECONDS = 0.005
-
 
 class Command(NamedTuple):
     key: str
@@ -66,6 +61,8 @@ class RedisLink:
         self.up_since = float("-inf")
         """When the latest outage ended, on the monotonic clock."""
         self.problem: str | None = None
+        self.linger: Callable[[], float] = lambda: 0
+        """How long the next pipeline may wait for company."""
         self._down_since = 0.0
         self._patience = patience
         self._lanes: dict[Address, _Lane] = {}
@@ -215,8 +212,8 @@ class _Lane:
             except Exception as error:
                 await self._connection.disconnect(nowait=True)
                 self._link.strand([c for c in batch if not c.reply.done()], error)
-            if sum(command.durable for command in batch) >= _BUSY_COMMITS:
-                await asyncio.sleep(_LINGER_SECONDS)
+            if wait := self._link.linger():
+                await asyncio.sleep(wait)
         self._flusher = None
 
     async def _exchange(self, batch: list[Command], limit: asyncio.Timeout) -> None:
