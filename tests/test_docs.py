@@ -58,6 +58,16 @@ async def test_the_example_agent_orders_and_has_its_draft_checked(world: World) 
     assert list(example["ORDERS"].values()) == [80]
 
 
+async def test_the_readmes_agent_orders_once_approved(world: World) -> None:
+    world.model.will_reply(tool_call("place_order", item_code="A-10293", qty=80), "Ordered.")
+    await world.serve(defined_by(block("README.md", "Agent("))["agent"])
+    run = await world.send()
+
+    await world.approve(await world.request(run))
+
+    assert (await world.outcome(run)).effects[0].result.startswith("Ordered 80")
+
+
 async def test_the_example_policy_gates_only_large_orders(world: World) -> None:
     calls = (tool_call("place_order", item_code="A-10293", qty=qty) for qty in (5, 5001, 101))
     world.model.will_reply(*calls)

@@ -147,6 +147,7 @@ def test_stopping_it_during_a_stall_leaves_nothing_behind(terminal: Terminal, nu
 def test_ten_thousand_emails_outlast_a_hundred_faults(terminal: Terminal) -> None:
     status, output = terminal.run(RINGI, LONG)
 
+    print(output)
     report = json.loads(output)
     assert (status, report["clean"]) == (0, True), report["breaches"]
     assert (sum(report["endings"].values()), len(report["faults"])) == (10_000, 100)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import partial
+from typing import NamedTuple
 
 from aiokafka import ConsumerRecord
 from msgspec.structs import replace
@@ -39,6 +40,11 @@ BYTES_PER_LOOK = 2**23
 MAX_READERS = 3
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class Refusal(NamedTuple):
+    reason: str
+    cause: str
 
 
 class Intake:
@@ -89,29 +95,33 @@ class Intake:
         self._credit -= len(records)
         self._byte_credit -= sum(len(record.value or b"") for record in records)
         queues: dict[object, list[tuple[ConsumerRecord, Email]]] = defaultdict(list)
+        refusals = []
         for record in records:
-            if email := await self._read(record):
-                queues[correspondent_of(email) or id(record)].append((record, email))
-        await asyncio.gather(*map(self._admit_in_order, queues.values()))
+            read = await self._read(record)
+            if isinstance(read, Email):
+                queues[correspondent_of(read) or id(record)].append((record, read))
+            else:
+                refusals.append((record, read))
+        await asyncio.gather(
+            *map(self._admit_in_order, queues.values()),
+            *(self._set_aside(record, refusal) for record, refusal in refusals),
+        )
 
-    async def _read(self, record: ConsumerRecord) -> Email | None:
-        reject = partial(dead_letter, self._backend, self._agent.name, record)
-        if time_of(record) < clock() - self._settings.dedupe_days * DAY:
-            days = self._settings.dedupe_days
-            await reject("too_old", f"It is over {days:g} days old, so it may have run before.")
-            return None
+    async def _read(self, record: ConsumerRecord) -> Email | Refusal:
+        days = self._settings.dedupe_days
+        if time_of(record) < clock() - days * DAY:
+            return Refusal("too_old", f"It is over {days:g} days old, so it may have run before.")
         try:
             if record.value is None:
                 raise NotAnEmail("The record is a tombstone: it has no value.")
             check_event_type(header(record, "ce_type"))
             return await self._parse(record, record.value)
         except NotAnEmail as error:
-            await reject("unreadable", str(error))
+            return Refusal("unreadable", str(error))
         except RingiError:
             raise
         except Exception as error:
-            await self._give_up_on(record, error)
-        return None
+            return _give_up(error)
 
     async def _parse(self, record: ConsumerRecord, value: bytes) -> Email:
         content_type = header(record, "content-type")
@@ -143,13 +153,10 @@ class Intake:
             except RingiError:
                 raise  # Redis is at fault, not the record, which will be read again.
             except Exception as error:
-                await self._give_up_on(record, error)
+                await self._set_aside(record, _give_up(error))
 
-    async def _give_up_on(self, record: ConsumerRecord, error: Exception) -> None:
-        """It would fail again on every try, and hold up every email behind it."""
-        log.error("an email could not be taken in", **where(error))
-        cause = f"Ringi failed on it with {type(error).__name__}. Please report this as a bug."
-        await dead_letter(self._backend, self._agent.name, record, "unreadable", cause)
+    async def _set_aside(self, record: ConsumerRecord, refusal: Refusal) -> None:
+        await dead_letter(self._backend, self._agent.name, record, *refusal)
 
     async def _admit(self, record: ConsumerRecord, email: Email) -> bool:
         place = header(record, "ce_id") or place_of(record)
@@ -194,3 +201,10 @@ class Intake:
             if await self._backend.redis.call("ZCOUNT", key, sent_at - 3600, sent_at) >= limit:
                 return Halt("rate_limit", f"This sender wrote more than {limit} times in an hour.")
         return None
+
+
+def _give_up(error: Exception) -> Refusal:
+    """It would fail again on every try, and hold up every email behind it."""
+    log.error("an email could not be taken in", **where(error))
+    cause = f"Ringi failed on it with {type(error).__name__}. Please report this as a bug."
+    return Refusal("unreadable", cause)
