@@ -137,8 +137,10 @@ class Subscription:
     async def _watch(self, consumer: AIOKafkaConsumer) -> None:
         while True:
             await asyncio.sleep(PROBE_SECONDS)
-            lag = await _lag(consumer)
-            if lag == 0:
+            # The broker is asked only once the silence is nearly long enough to be a stall.
+            if self._empty_polls < STALL_SECONDS - PROBE_SECONDS:
+                continue
+            if await _lag(consumer) == 0:
                 self._empty_polls = 0
             elif self._empty_polls > STALL_SECONDS:
                 raise Stalled
