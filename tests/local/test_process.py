@@ -108,3 +108,15 @@ def test_an_early_exit_is_reported_with_this_runs_log_only(tmp_path: Path) -> No
 def test_a_missing_program_is_named(tmp_path: Path) -> None:
     with pytest.raises(RingiError, match=r"Cannot start absent: .*No such file"):
         Child([tmp_path / "absent"], tmp_path / "log")
+
+
+def test_killing_a_child_again_leaves_its_successor_alone(tmp_path: Path) -> None:
+    first = Child(["sleep", "60"], tmp_path / "log")
+    first.kill()
+    waits = f"until test -e {tmp_path}/go; do sleep 0.05; done"
+    second = Child(["sh", "-c", waits], tmp_path / "log")
+
+    first.kill()
+
+    (tmp_path / "go").touch()
+    assert second.wait(60) == 0

@@ -35,7 +35,7 @@ class Replica:
         self.child = self._launch()
 
     async def restart(self) -> None:
-        """One that starts while Kafka is down exits, so it gets several tries."""
+        """One whose start is cut off by an outage may exit, so it gets several tries."""
         for _ in range(LAUNCHES):
             self.child.kill()
             self.child = self._launch()

@@ -16,12 +16,12 @@ from ringi.errors import RingiError
 # not do: macOS lacks it, and it fires when the starting thread ends. As the group is not the
 # terminal's, Ctrl-C reaches only us, and we stop the children in order.
 _GUARD = ["/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0"]
-_lifelines: set[int] = set()
+_lifelines: dict["Child", int] = {}
 
 
 def _drop_lifelines() -> None:
     while _lifelines:
-        os.close(_lifelines.pop())
+        os.close(_lifelines.popitem()[1])
 
 
 # A fork of this process would otherwise keep our children alive after we are gone.
@@ -45,8 +45,7 @@ class Child:
     ) -> None:
         self.name = name or Path(command[0]).name
         self.log = log
-        reader, self._lifeline = os.pipe()
-        _lifelines.add(self._lifeline)
+        reader, _lifelines[self] = os.pipe()
         # The guard goes first, so that there is no moment at which the child is unguarded.
         with os.fdopen(reader, "rb") as pipe:
             self._guard = subprocess.Popen(
@@ -130,8 +129,7 @@ class Child:
         self.wait()
 
     def _end_group(self) -> None:
-        # Once only: a second close could hit a descriptor that has since been reused.
+        # Once only: a second close could hit the same number as another child's lifeline.
         with suppress(KeyError):
-            _lifelines.remove(self._lifeline)
-            os.close(self._lifeline)
+            os.close(_lifelines.pop(self))
         self._guard.wait()
