@@ -152,7 +152,7 @@ def main() -> None:
         sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit(130)
-    report.show(results, Console())
+    report.show(results, Console(width=max(120, Console().width)))
     if options.json:
         options.json.write_bytes(msgspec.json.format(msgspec.json.encode(results)) + b"\n")
 

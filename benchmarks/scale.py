@@ -34,6 +34,7 @@ def megabytes(trial: Trial) -> dict[str, int]:
 
 
 async def idle(trial: Trial) -> None:
+    await asyncio.sleep(3)  # The last runs still have offsets to commit.
     before = cpu_seconds(trial.contender.site)
     await asyncio.sleep(IDLE_SECONDS)
     after = cpu_seconds(trial.contender.site)

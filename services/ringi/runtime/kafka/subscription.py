@@ -78,6 +78,8 @@ class Subscription:
             ack_policy=AckPolicy.MANUAL,
             auto_offset_reset="latest" if live else "earliest",
             isolation_level="read_committed",
+            # A record ends the wait at once. Empty fetches are most of what an idle process does.
+            fetch_max_wait_ms=1000,
             session_timeout_ms=6000,
             heartbeat_interval_ms=1000,
             max_poll_interval_ms=20 * DAY * 1000,
