@@ -65,7 +65,7 @@ async def runs(world: World, collector: Collector) -> None:
         "10 times the emails": {"runs": 6000},
         "30 turns": {"turns": 30, "runs": 100},
         "10 KB": {"kb": 10},
-        "100 KB": {"kb": 100, "runs": 200},
+        "90 KB": {"kb": 90, "runs": 200},
         "10 tools": {"agent": "with_10_tools"},
         "300 tools": {"agent": "with_300_tools", "runs": 200},
         "OpenAI Responses": world.model.env("openai:gpt-6.2-sol"),

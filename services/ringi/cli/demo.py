@@ -4,6 +4,7 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -29,11 +30,14 @@ def demo(
         folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="ringi-demo-")))
         os.environ["STOCK_DESK_DB"] = str(folder / "stock-desk.sqlite3")
         err.print("Starting Kafka and Redis on throwaway data…")
-        # Kafka takes longest, so everything else is imported while it starts.
+        # The libraries take as long to import as Kafka does to start, so they do it together.
         starting = pool.submit(cleanup.enter_context, Stack(folder))
         from ringi.cli.running import run
         from ringi.cli.tour import tour
 
+        import_module("openai" if model and model.startswith("openai") else "anthropic")
         with stock_desk_model(model) as model_env:
             ask = not approve and sys.stdin.isatty()
-            run(tour(starting.result().env | model_env, ask=ask, as_json=as_json))
+            stack = starting.result()
+            cleanup.callback(stack.kafka.kill)  # Its data is about to be deleted.
+            run(tour(stack.env | model_env, ask=ask, as_json=as_json))
