@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from ringi.local.process import Child
+from tests.local.processes import wait_until_gone
 from tests.world import ROOT
 
 RINGI = [sys.executable, "-m", "ringi"]
@@ -78,7 +79,7 @@ def test_commands_find_the_dev_server_of_their_folder(tmp_path: Path) -> None:
             assert "We have ordered" in sending.stdout.read()
 
     assert dev.returncode == 0
-    assert not any(server.is_running() for server in servers)
+    wait_until_gone(*(server.pid for server in servers))
     assert not (tmp_path / ".ringi" / "env").exists()
 
 

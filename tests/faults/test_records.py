@@ -160,7 +160,7 @@ async def test_a_consumer_that_is_held_back_is_not_taken_for_stalled(
 
     monkeypatch.setattr(subscription, "_lag", noted_lag)
     monkeypatch.setattr(subscription, "STALL_SECONDS", 1)
-    monkeypatch.setattr(subscription, "PROBE_SECONDS", 0.5)
+    monkeypatch.setattr(subscription, "PROBE_SECONDS", 1)  # So that every round asks the broker.
     emails = subscription.Subscription(world.settings(), "emails", None, room_for_one_poll)
     consuming = asyncio.create_task(emails._consume())
     await held.wait()
