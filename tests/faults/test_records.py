@@ -188,8 +188,8 @@ async def test_a_stalled_consumer_is_replaced(
         return await getmany(consumer, *partitions, **options)
 
     monkeypatch.setattr(AIOKafkaConsumer, "getmany", stall_the_first)
-    monkeypatch.setattr(subscription, "PROBE_SECONDS", 0.5)
-    monkeypatch.setattr(subscription, "STALL_SECONDS", 1)
+    monkeypatch.setattr(subscription, "PROBE_SECONDS", 2)  # Longer than an empty fetch takes.
+    monkeypatch.setattr(subscription, "STALL_SECONDS", 3)
     replica = await world.serve(desk.agent)
 
     await desk.ask("a")

@@ -63,6 +63,8 @@ async def serve_http(
         raise RingiError(
             f"Cannot listen on {host}:{port}: {error.strerror}. Set RINGI_HTTP_PORT to a free port."
         ) from None
+    # Or, on asyncio's own loop, each body would wait 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(
         Starlette(routes=[*own, *routes]),
         lifespan="off",
