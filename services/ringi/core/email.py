@@ -18,6 +18,11 @@ class Attachment(Value, frozen=True):
     """A PDF or a picture. It is stored apart from the run, and only the planner loads it."""
     unseen: str | None = None
 
+    @property
+    def is_media(self) -> bool:
+        """Whether the model gets it as a picture or a PDF, even once `data` is stored apart."""
+        return self.text is None and self.unseen is None
+
 
 class Email(Value, frozen=True):
     text: str

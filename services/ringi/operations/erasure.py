@@ -24,7 +24,7 @@ from ringi.runtime.kafka.clients import connected
 from ringi.runtime.kafka.topics import WAKE_UPS
 from ringi.runtime.outbox import unpack
 from ringi.runtime.reports.listing import walk
-from ringi.runtime.store import Store
+from ringi.runtime.store import Store, batch_name
 from ringi.runtime.subjects import forget_subjects
 
 AT_ONCE = 250
@@ -117,7 +117,7 @@ class _Eraser:
 
     async def _publish(self, run: Run) -> None:
         """There may be no service to do it, and an outcome must not be lost with its run."""
-        batches = [f"{run.id}/{seq}" for seq in range(len(run.steps))]
+        batches = [batch_name(run.id, seq) for seq in range(len(run.steps))]
         unsent = await asyncio.gather(*map(self._store.unsent, batches))
         for batch, packed in zip(batches, unsent, strict=True):
             if packed:

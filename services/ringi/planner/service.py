@@ -99,7 +99,7 @@ class Planner:
         return [TurnTaken(turn, len(run.steps), verdict)]
 
     async def _ask(self, prompt: Prompt, run: Run) -> Reply:
-        has_media = any(a.text is None and a.unseen is None for a in run.email.attachments)
+        has_media = any(a.is_media for a in run.email.attachments)
         media = await self._backend.store.media(run.id) if has_media else ()
         cuts = sum(turn.stop == "truncated" for turn in run.since_resumed(Turn))
         max_tokens = self._agent.max_tokens * 2**cuts

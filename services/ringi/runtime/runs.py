@@ -10,7 +10,7 @@ from ringi.core.run import Run
 from ringi.runtime.kafka.producer import record_of
 from ringi.runtime.outbox import Outbox, pack
 from ringi.runtime.settings import Settings
-from ringi.runtime.store import Store, Stored, clock, new_token
+from ringi.runtime.store import Store, Stored, batch_name, clock, new_token
 from ringi.runtime.telemetry import unobserved
 
 Observer = Callable[[Run, Run, Sequence[Event]], None]
@@ -70,7 +70,7 @@ class Runs:
             return None
 
         if records:
-            self._outbox.publish(f"{run.id}/{len(seen.run.steps)}", records)
+            self._outbox.publish(batch_name(run.id, len(seen.run.steps)), records)
         if taker:
             taker.take(stored)
         elif not lease and (service := run.needs):

@@ -47,6 +47,11 @@ def new_token() -> str:
     return os.urandom(8).hex()
 
 
+def batch_name(run_id: str, first_seq: int) -> str:
+    """Names the events of the commit that added a run's steps from `first_seq` on."""
+    return f"{run_id}/{first_seq}"
+
+
 class Stored(NamedTuple):
     """A run as Redis had it at one moment."""
 
@@ -146,7 +151,7 @@ class Store:
         if len(run.steps) > known:
             writes.append(("RPUSH", log, *steps))
         if outbox:
-            batch = f"{run.id}/{len(before.run.steps)}"
+            batch = batch_name(run.id, len(before.run.steps))
             writes.append(("HSET", f"{base}outbox", batch, outbox))
             deadlines += (clock() + RESEND_SECONDS, batch)
         if deadlines:
@@ -158,7 +163,7 @@ class Store:
     async def forget(self, stored: Stored) -> bool:
         """Replace an ended run with its tombstone. False while any of its events is unpublished."""
         run, base, version = stored.run, self._bases[stored.run.id[0]], new_token()
-        batches = [f"{run.id}/{seq}" for seq in range(len(run.steps))]
+        batches = [batch_name(run.id, seq) for seq in range(len(run.steps))]
         if not run.ending or any(await self.redis.call("HMGET", f"{base}outbox", *batches)):
             return False
         head, listed = f"{base}run:{run.id}", filing.listings(run) | filing.lookups(run)

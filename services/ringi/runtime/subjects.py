@@ -16,14 +16,14 @@ async def note_subject(store: Store, run: Run, subject: str) -> list[str]:
 
     Listing and reading are one step, so of two requests made at once, the later sees the earlier.
     """
-    key = store.fleet_key(f"subject:{digest(subject)}")
+    key = _key(store, subject)
     found = await store.redis.script("subject", key, run.id, clock(), RUNS_KEPT, RECENT_SECONDS)
     return [run_id.decode() for run_id in found]
 
 
 async def forget_subjects(store: Store, run: Run) -> None:
     for subject in {result.subject for result in run.results if result.subject is not None}:
-        await store.redis.call("ZREM", store.fleet_key(f"subject:{digest(subject)}"), run.id)
+        await store.redis.call("ZREM", _key(store, subject), run.id)
 
 
 async def related_writes(
@@ -35,7 +35,7 @@ async def related_writes(
     if note:
         run_ids = await note_subject(store, run, call.subject)
     else:
-        key = store.fleet_key(f"subject:{digest(call.subject)}")
+        key = _key(store, call.subject)
         run_ids = [found.decode() for found in await store.redis.call("ZREVRANGE", key, 0, -1)]
     related, now = [], clock()
     for other in [run, *await store.load_all(i for i in run_ids if i != run.id)]:
@@ -62,3 +62,7 @@ async def related_writes(
             if w.subject == call.subject and at > now - RECENT_SECONDS
         ]
     return tuple(related)
+
+
+def _key(store: Store, subject: str) -> str:
+    return store.fleet_key(f"subject:{digest(subject)}")

@@ -38,7 +38,7 @@ def states_only_known_facts(
 
     stated_codes = {*codes_in(text), *output.item_codes}
     # What a picture or a PDF says cannot be checked here, so any code or quantity may be in it.
-    unverifiable = any(a.text is None and a.unseen is None for a in email.attachments)
+    unverifiable = any(a.is_media for a in email.attachments)
     problems = [] if unverifiable else sorted(stated_codes - set(codes_in(f"{asked}\n{told}")))
 
     stated, from_email, from_tools = figures_in(text), figures_in(asked), figures_in(told)
