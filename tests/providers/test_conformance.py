@@ -192,7 +192,7 @@ async def test_strict_tools_are_the_ones_sent_as_strict(model, provider, name):
 
     sent = model.requests[0].conversation.tools
     strict = {tool.name for tool in sent.values() if tool.strict}
-    assert strict == provider.strict_tools(prompt) == strict_tools(name, prompt)
+    assert strict == strict_tools(name, prompt)
     assert strict == {"lookup", "order"}
     assert sent["tag"].schema == free_form
     assert "oneOf" in sent["either"].schema["description"]

@@ -58,7 +58,7 @@ def explain(error: Exception) -> ModelError:
     response = getattr(error, "response", None)
     if response is not None and not response.is_success and hasattr(error, "status_code"):
         return _refusal(response.status_code, _error_in(response.content), response.headers)
-    # The OpenAI SDK calls every connection failure a timeout, so ask aiohttp what happened.
+    # An SDK has one error for every failed connection, so ask aiohttp what happened.
     cause: BaseException = error
     while not isinstance(cause, aiohttp.ClientError) and cause.__cause__:
         cause = cause.__cause__

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import msgspec
@@ -10,7 +10,7 @@ import msgspec
 from ringi.core.conversation import Message, ModelError, Prompt, Reply
 from ringi.planner.providers import failures
 from ringi.planner.providers.dialect import Dialect, Prefix
-from ringi.planner.providers.sdk import Client
+from ringi.planner.providers.sdk import Client, poster
 
 if TYPE_CHECKING:
     from httpx2 import Response
@@ -22,18 +22,10 @@ class Provider:
     """Raises only `ModelError`, and never retries."""
 
     def __init__(self, dialect: Dialect, client: Client, timeout: float) -> None:
-        from httpx2 import Response
-
         self._dialect = dialect
         self._client = client
         self._timeout = timeout
-        self._raw = Response
-        # Given only a path, the SDK joins it to the base on every call, for a tenth of its CPU.
-        base = client.base_url
-        self._url = str(base.copy_with(path=base.path.rstrip("/") + dialect.path))
-        # The client's own values. For each option left out, the SDK deep-copies a default.
-        self._options: Any = {"headers": {}, "params": {}, "max_retries": 0}
-        self._options["timeout"] = client.timeout
+        self._post = poster(dialect.sdk, client, dialect.path)
         self._prefixes: dict[int, Prefix] = {}
 
     async def complete(self, prompt: Prompt, messages: Sequence[Message], max_tokens: int) -> Reply:
@@ -45,10 +37,7 @@ class Provider:
             raise ModelError(
                 "rejected", f"The request cannot be written as JSON ({type(error).__name__})."
             ) from None
-        # Bytes in and bytes out: the SDK's typed methods walk every message and build a model of
-        # every block, which costs more than the rest of the call.
-        call = self._client.post(self._url, content=body, cast_to=self._raw, options=self._options)
-        answer = await self._send(call)
+        answer = await self._send(self._post(body))
         try:
             return self._dialect.reply(prefix, messages, answer)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -56,17 +45,15 @@ class Provider:
 
     async def check(self) -> None:
         """Try the address, the key and the model's name, spending no tokens."""
+        from httpx2 import Response
+
         path = self._dialect.models_path
         # Compatible servers list their models, but few can look one up.
         if self._dialect.first_party:
             path += f"/{quote(self._dialect.name, safe='')}"
-        answer = await self._send(self._client.get(path, cast_to=self._raw))
+        answer = await self._send(self._client.get(path, cast_to=Response))
         if not answer.lstrip().startswith((b"{", b"[")):
             raise failures.not_a_reply(answer)
-
-    def strict_tools(self, prompt: Prompt) -> set[str]:
-        """The tools whose schemas the provider enforces."""
-        return set(self._prefix(prompt).strict_tools)
 
     async def aclose(self) -> None:
         await self._client.close()

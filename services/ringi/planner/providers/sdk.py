@@ -1,6 +1,8 @@
 """Opens a vendor's official client, set up for thousands of slow calls at once."""
 
 import os
+from collections.abc import Awaitable, Callable
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from urllib.parse import urlsplit
 
@@ -8,6 +10,7 @@ from ringi.errors import RingiError
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
+    from httpx2 import Response
     from openai import AsyncOpenAI
 
 Sdk = Literal["anthropic", "openai"]
@@ -15,7 +18,7 @@ Client: TypeAlias = "AsyncAnthropic | AsyncOpenAI"
 
 
 def open_client(sdk: Sdk, base_url: str | None, api_key: str | None, timeout: float) -> Client:
-    import httpx2
+    from ringi.planner.providers.transport import Transport
 
     if base_url:
         _check_url(base_url)
@@ -24,28 +27,41 @@ def open_client(sdk: Sdk, base_url: str | None, api_key: str | None, timeout: fl
         "base_url": base_url or None,
         # Retries are scheduled in Redis, where they survive a restart and hold no worker.
         "max_retries": 0,
-        # The provider puts one limit on the whole call. This one tells unreachable from slow,
-        # and is long because a burst of new calls can keep the event loop busy for seconds.
-        "timeout": httpx2.Timeout(None, connect=min(timeout / 2, 60)),
+        # The provider puts one limit on the whole call. The transport's tells unreachable from
+        # slow, and is long because a burst of new calls can keep the event loop busy for seconds.
+        "timeout": None,
+        "http_client": Transport(connect_seconds=min(timeout / 2, 60)),
     }
-    transport: dict[str, Any] = {
-        # To aiohttp, 0 is no cap. The planner's own concurrency is the limit.
-        "limits": httpx2.Limits(max_connections=0, keepalive_expiry=15),
-        # A redirect would carry the key and the email to an address nobody configured.
-        "follow_redirects": False,
-    }
+    client: Client
     if sdk == "anthropic":
-        import anthropic
+        from anthropic import AsyncAnthropic
 
-        return anthropic.AsyncAnthropic(
-            http_client=anthropic.DefaultAioHttpClient(**transport),
-            # Its own span would count each call's tokens a second time.
-            open_telemetry=False,
-            **options,
-        )
-    import openai
+        # Its own span would count each call's tokens a second time.
+        client = AsyncAnthropic(open_telemetry=False, **options)
+    else:
+        from openai import AsyncOpenAI
 
-    return openai.AsyncOpenAI(http_client=openai.DefaultAioHttpClient(**transport), **options)
+        client = AsyncOpenAI(**options)
+    # Six headers that describe this machine to the vendor, for a tenth of the CPU of a call.
+    client.platform_headers = dict  # type: ignore[method-assign]
+    return client
+
+
+def poster(sdk: Sdk, client: Client, path: str) -> Callable[[bytes], Awaitable["Response"]]:
+    """The client's `post` to one path, with all but the body worked out once.
+
+    Bytes in and bytes out: the SDK's typed methods walk every message and build a model of every
+    block, which costs more than the rest of the call.
+    """
+    from httpx2 import Response
+
+    url = client.base_url.copy_with(path=client.base_url.path.rstrip("/") + path)
+    options = import_module(f"{sdk}._models").FinalRequestOptions.construct(
+        method="post",
+        url=str(url),
+        idempotency_key="",  # Or it would make one up for each call, and never send it.
+    )
+    return lambda body: client.request(Response, options.model_copy(update={"content": body}))
 
 
 def _key(sdk: Sdk, base_url: str | None, api_key: str | None) -> str:
