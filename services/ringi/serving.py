@@ -21,11 +21,21 @@ def openers(services: Sequence[Service] = ALL) -> dict[Service, Opener]:
 
 @asynccontextmanager
 async def serving(
-    agent: Agent, settings: Settings, services: Sequence[Service] = ALL
+    agent: Agent,
+    settings: Settings,
+    services: Sequence[Service] = ALL,
+    *,
+    planner: Opener | None = None,
 ) -> AsyncIterator[int]:
-    """Serve in the background, and yield the HTTP port once ready. Leaving drains."""
+    """Serve in the background, and yield the HTTP port once ready. Leaving drains.
+
+    `planner` takes the place of the usual one.
+    """
+    chosen = openers(services)
+    if planner:
+        chosen["planner"] = planner
     stop, ready = asyncio.Event(), asyncio.get_running_loop().create_future()
-    running = asyncio.create_task(host(agent, settings, openers(services), stop, ready.set_result))
+    running = asyncio.create_task(host(agent, settings, chosen, stop, ready.set_result))
     try:
         await asyncio.wait([running, ready], return_when=asyncio.FIRST_COMPLETED)
         if running.done():

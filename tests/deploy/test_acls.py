@@ -21,9 +21,9 @@ from ringi.core.events import Cancelled
 from ringi.examples.stock_desk import agent, inventory
 from ringi.examples.stock_desk.stand_in import stand_in
 from ringi.runtime.backend import open_backend
-from ringi.runtime.kafka.lag import CONSUMED, measure_lag
+from ringi.runtime.kafka.lag import measure_lag
 from ringi.runtime.kafka.producer import Record, open_producer
-from ringi.runtime.kafka.topics import WAKE_UPS
+from ringi.runtime.kafka.topics import CONSUMED, WAKE_UPS
 from ringi.runtime.keys import Keys
 from ringi.runtime.settings import Settings
 from tests.deploy.programs import DEPLOY, SERVICES, output_of

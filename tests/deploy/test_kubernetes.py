@@ -17,7 +17,7 @@ import yaml
 
 from ringi.local.ports import HOST, free_port
 from ringi.local.process import Child
-from ringi.runtime.kafka.lag import CONSUMED
+from ringi.runtime.kafka.topics import CONSUMED
 from ringi.runtime.settings import load_settings
 from tests.deploy.programs import DEPLOY, SERVICES, copy_of_deploy, fetched, output_of
 from tests.test_docs import block

@@ -13,7 +13,7 @@ from redis.crc import key_slot
 from ringi.core.identity import SHARDS
 from ringi.errors import RingiError
 from ringi.local.redis import Redis
-from ringi.runtime.settings import DAY
+from ringi.runtime.clock import DAY
 from ringi.runtime.store import Store
 from tests.deployments import servers
 from tests.faults.desk import open_desk, readiness

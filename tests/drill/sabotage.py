@@ -5,7 +5,8 @@ import sys
 from ringi.cli import main
 from ringi.core import transitions
 from ringi.core.events import WriteStarted
-from ringi.runtime.store import Store, clock
+from ringi.runtime.clock import clock
+from ringi.runtime.store import Store
 from ringi.runtime.worker import Lease
 
 

@@ -10,7 +10,7 @@ import redis
 from PIL import Image
 
 from ringi.local.redis import Redis
-from ringi.runtime.reports.listing import count
+from ringi.runtime.indexes import count
 from tests.faults.desk import Desk, open_desk
 from tests.world import Replica, World, eventually
 

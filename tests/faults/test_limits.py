@@ -11,7 +11,7 @@ import pytest
 import redis
 
 from ringi import Agent, tool
-from ringi.runtime.settings import DAY
+from ringi.runtime.clock import DAY
 from ringi.testing import http_error, tool_call
 from tests.faults.desk import PLAIN, Desk
 from tests.world import World, eventually
@@ -23,8 +23,8 @@ ORDER, LOOKUP = tool_call(PLAIN, ref="a"), tool_call("lookup", ref="a")
 def hours(world: World, monkeypatch) -> SimpleNamespace:
     """Setting `passed` puts Ringi's clock forward."""
     world.env["RINGI_LEASE_SECONDS"] = str(DAY)
-    clock = SimpleNamespace(passed=0, time=lambda: time.time() + clock.passed * 3600)
-    monkeypatch.setattr("ringi.runtime.store.time", clock)
+    clock = SimpleNamespace(passed=0, time_ns=lambda: time.time_ns() + int(clock.passed * 3600e9))
+    monkeypatch.setattr("ringi.runtime.clock.time", clock)
     return clock
 
 

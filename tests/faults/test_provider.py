@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from ringi.runtime.reports.listing import count
+from ringi.runtime.indexes import count
 from ringi.testing import Conversation, http_error
 from tests.faults.desk import Desk
 from tests.world import World, eventually

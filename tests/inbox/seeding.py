@@ -12,7 +12,8 @@ from ringi.core.email import Email
 from ringi.core.policy import Gate, Signer, Vote
 from ringi.core.run import FORMAT, Limits, Run
 from ringi.core.steps import Received, Result, Turn
-from ringi.runtime.settings import DAY
+from ringi.runtime.clock import DAY
+from ringi.runtime.prompts import Prompts
 from ringi.runtime.store import Store, Stored, new_token
 
 LIMITS = Limits(8, Decimal(1), 9 * DAY, 3, 3 * DAY, 30 * DAY)
@@ -22,7 +23,7 @@ SCHEMA = {"type": "object", "properties": {"qty": {"type": "integer"}}}
 
 async def save_prompt(store: Store) -> str:
     tools = (ToolSpec("order", "Orders.", SCHEMA),)
-    return await store.save_prompt(Prompt("anthropic:scripted", "Answer.", tools))
+    return await Prompts(store).save(Prompt("anthropic:scripted", "Answer.", tools))
 
 
 def after(run: Run, at: float, *events: e.Event) -> Run:

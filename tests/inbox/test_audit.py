@@ -11,9 +11,8 @@ from ringi.cli.audit import cell
 from ringi.core.announce import when
 from ringi.core.events import CallFinished, Cancelled, Due, Resolved
 from ringi.core.steps import Result
+from ringi.runtime.clock import DAY, clock
 from ringi.runtime.reports import audit
-from ringi.runtime.settings import DAY
-from ringi.runtime.store import clock
 from tests.inbox.seeding import after, decided, store_all, waiting, written
 from tests.inbox.visitor import Desk
 from tests.world import ROOT, World, eventually

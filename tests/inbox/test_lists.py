@@ -1,8 +1,7 @@
 """The lists, and the pages behind their rows."""
 
 from ringi.core.events import Cancelled
-from ringi.runtime.settings import DAY
-from ringi.runtime.store import clock
+from ringi.runtime.clock import DAY, clock
 from tests.inbox import seeding
 from tests.inbox.visitor import Desk, Visitor
 

@@ -10,8 +10,7 @@ import pytest
 
 from ringi.core.events import Cancelled
 from ringi.local.stack import Stack
-from ringi.runtime.settings import DAY
-from ringi.runtime.store import clock
+from ringi.runtime.clock import DAY, clock
 from tests.inbox.seeding import after, decided, save_prompt, store_all, waiting
 from tests.inbox.visitor import Desk
 

@@ -6,7 +6,7 @@ from ringi import Approval
 from ringi.approval.inbox import sessions
 from ringi.approval.inbox.passes import NotAdmitted, Passes
 from ringi.errors import RingiError
-from ringi.runtime.store import clock
+from ringi.runtime.clock import clock
 from tests.inbox.visitor import Desk
 from tests.world import World
 

@@ -54,7 +54,7 @@ async def test_every_paid_turn_is_reported_once_even_after_its_run_is_gone(world
     assert (total["per_email_usd"], total["cache_saved_usd"]) == ("0.004033333", "0.0009")
     assert sum(Decimal(day["cost_usd"]) for day in found["by_day"].values()) == Decimal("0.0121")
     assert Decimal(found["month"]["cost_usd"]) == 121
-    prompt = await store.prompt((await world.run(retried)).prompt)
+    prompt = await world.backend.prompts.get((await world.run(retried)).prompt)
     tokens = sum(spec.tokens for spec in prompt.tools)
     assert Decimal(total["estimated_tools_usd"]) == tokens * (4 + Decimal("0.1")) / 10**6 > 0
     for words in ("$0.0121", "$121.00 for 30,000 emails", "(estimate)", "handed_off"):

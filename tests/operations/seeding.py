@@ -11,7 +11,7 @@ from ringi.core.events import Answered, CallFinished, Event, Halted, TurnTaken
 from ringi.core.identity import run_id_for
 from ringi.core.run import FORMAT, Halt, Limits, Run
 from ringi.core.steps import Received, Result, Turn
-from ringi.runtime.settings import DAY
+from ringi.runtime.clock import DAY
 from ringi.runtime.store import Store, Stored, new_token
 
 LIMITS = Limits(steps=8, cost_usd=Decimal(1), time=600, repeats=3, pause=DAY, retention=30 * DAY)

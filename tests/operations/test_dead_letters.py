@@ -6,10 +6,10 @@ import time
 from ringi.client import Decision
 from ringi.operations import dead_letters
 from ringi.operations.operator import Operator
+from ringi.runtime.clock import DAY
 from ringi.runtime.kafka.clients import open_reader
 from ringi.runtime.kafka.producer import Record
 from ringi.runtime.keys import Keys
-from ringi.runtime.settings import DAY
 from tests.operations.desk import ORDER, Desk, audit, configure, succeeds
 from tests.world import World, eventually
 

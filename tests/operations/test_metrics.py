@@ -72,7 +72,9 @@ async def test_fleet_gauges_add_up_over_replicas_and_outlive_their_reporter(worl
 
 
 async def test_a_reporter_that_falls_silent_is_replaced(world: World) -> None:
-    killed = Heartbeat(world.settings(lease_seconds=1), world.backend.store, ["planner"], int, list)
+    killed = Heartbeat(
+        world.settings(lease_seconds=1), world.backend.store, "desk", ["planner"], int, list
+    )
     replica = await world.serve(Desk(world).agent, "executor")
 
     await killed.beat()

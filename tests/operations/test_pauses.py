@@ -2,7 +2,7 @@
 
 from ringi.operations.operator import Operator
 from ringi.operations.pauses import switch
-from ringi.runtime.settings import DAY
+from ringi.runtime.clock import DAY
 from tests.operations.desk import ORDER, Desk, audit, dead_address, succeeds
 from tests.world import World, eventually
 

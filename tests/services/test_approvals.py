@@ -13,10 +13,10 @@ from ringi import Approval, RingiError, tool
 from ringi.client import Decision
 from ringi.core.decisions import MAX_REFUSALS
 from ringi.examples.stock_desk.codes import ItemCode
+from ringi.runtime.indexes import count
 from ringi.runtime.kafka.clients import connected
 from ringi.runtime.kafka.producer import open_producer
 from ringi.runtime.keys import Keys
-from ringi.runtime.reports.listing import count
 from ringi.testing import tool_call, tool_calls
 from tests.world import World, agent_with
 

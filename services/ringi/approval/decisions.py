@@ -17,8 +17,9 @@ from ringi.core.messages import ApprovalEvent, Decision
 from ringi.core.policy import Vote
 from ringi.core.run import Run
 from ringi.runtime.backend import Backend
-from ringi.runtime.kafka.dead_letters import dead_letter, header, place_of, time_of
+from ringi.runtime.dead_letters import dead_letter
 from ringi.runtime.kafka.producer import record_of
+from ringi.runtime.kafka.records import header, place_of, time_of
 from ringi.runtime.keys import HEADER, Keys
 
 MAX_DECISION = 2**19

@@ -10,11 +10,11 @@ from ringi.agent import Agent
 from ringi.approval.decisions import Decisions
 from ringi.approval.inbox.app import Inbox
 from ringi.core.events import Event, Requested
-from ringi.core.run import Service
+from ringi.core.run import OpenCall, Run, Service
 from ringi.runtime.backend import Backend
 from ringi.runtime.kafka.subscription import Subscription
 from ringi.runtime.keys import Keys
-from ringi.runtime.subjects import related_writes
+from ringi.runtime.subjects import note_subject, related_writes
 from ringi.runtime.worker import Lease, Worker
 
 
@@ -34,18 +34,17 @@ class Approvals:
         return [Subscription(self._backend.settings, "decisions", self._decisions.handle)]
 
     async def step(self, lease: Lease) -> Sequence[Event]:
-        run, store = lease.run, self._backend.store
-        prompt = await store.prompt(run.prompt)
-        return [
-            Requested(
-                call_id=call.id,
-                approval_id=f"{run.id}-{secrets.token_hex(16)}",
-                schema=prompt.schema_of(call.tool),
-                related=await related_writes(store, run, call, note=True),
-            )
-            for call in run.calls
-            if call.stage == "gated"
-        ]
+        run = lease.run
+        return [await self._request(run, call) for call in run.calls if call.stage == "gated"]
+
+    async def _request(self, run: Run, call: OpenCall) -> Requested:
+        store, prompt = self._backend.store, await self._backend.prompts.get(run.prompt)
+        return Requested(
+            call_id=call.id,
+            approval_id=f"{run.id}-{secrets.token_hex(16)}",
+            schema=prompt.schema_of(call.tool),
+            related=await related_writes(store, run, call, await note_subject(store, run, call)),
+        )
 
 
 @asynccontextmanager

@@ -16,9 +16,11 @@ from ringi.core.identity import run_id_of
 from ringi.core.messages import ApprovalEvent, Decision
 from ringi.core.run import OpenCall, Run
 from ringi.errors import RingiError
-from ringi.runtime.reports.listing import count, pending
+from ringi.runtime.clock import clock
+from ringi.runtime.indexes import count
+from ringi.runtime.reports.listing import pending
 from ringi.runtime.settings import load_settings
-from ringi.runtime.store import clock, open_store
+from ringi.runtime.store import open_store
 
 app = typer.Typer()
 

@@ -12,7 +12,8 @@ from ringi.errors import RingiError
 from ringi.operations import erasure
 from ringi.operations.operator import Operator, operating
 from ringi.operations.topics import TopicFacts
-from ringi.runtime.settings import DAY, Settings, load_settings
+from ringi.runtime.clock import DAY
+from ringi.runtime.settings import Settings, load_settings
 from ringi.runtime.store import open_store
 
 app = typer.Typer()

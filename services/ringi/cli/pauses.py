@@ -9,9 +9,9 @@ from ringi.cli.running import Note, Who, run
 from ringi.cli.timeline import duration
 from ringi.operations.operator import Operator
 from ringi.operations.pauses import Scope, switch
+from ringi.runtime.clock import clock
 from ringi.runtime.controls import Pause
 from ringi.runtime.settings import load_settings
-from ringi.runtime.store import clock
 
 app = typer.Typer()
 

@@ -16,9 +16,10 @@ from ringi.core.base import Json, clip
 from ringi.core.identity import run_id_of
 from ringi.core.run import Run, State
 from ringi.errors import RingiError
+from ringi.runtime.clock import clock
 from ringi.runtime.reports.listing import find
 from ringi.runtime.settings import load_settings
-from ringi.runtime.store import clock, open_store
+from ringi.runtime.store import open_store
 
 app = typer.Typer()
 

@@ -1,7 +1,6 @@
 """`ringi status`."""
 
 import asyncio
-from typing import get_args
 
 import msgspec
 import typer
@@ -11,11 +10,11 @@ from rich.table import Table
 from ringi.cli.output import AsJson, out, plain, print_json, table
 from ringi.cli.running import run
 from ringi.cli.timeline import duration, fields
-from ringi.core.run import Service
 from ringi.errors import RingiError
 from ringi.runtime.controls import Pause
-from ringi.runtime.kafka.lag import CONSUMED, Lag, measure_lag
-from ringi.runtime.replicas import Replica
+from ringi.runtime.kafka.lag import Lag, measure_lag
+from ringi.runtime.kafka.topics import CONSUMED
+from ringi.runtime.replicas import Replica, per_service
 from ringi.runtime.reports.census import Census, age, take_census
 from ringi.runtime.settings import Settings, load_settings
 from ringi.runtime.store import open_store
@@ -68,7 +67,7 @@ async def _lag(settings: Settings) -> Lag | RingiError:
 
 
 def _census_rows(census: Census) -> list[tuple[str, str]]:
-    serving = {s: sum(s in r.services for r in census.replicas) for s in get_args(Service)}
+    serving = per_service(census.replicas)
     unresolved, unpublished = census.unresolved_writes, census.unpublished_batches
     return [
         ("Replicas", ", ".join(f"{name} {number or 'NONE'}" for name, number in serving.items())),

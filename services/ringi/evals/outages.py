@@ -8,7 +8,7 @@ import aiohttp
 
 from ringi.errors import RingiError
 from ringi.runtime.backend import Backend
-from ringi.runtime.store import clock
+from ringi.runtime.clock import clock
 
 FIRST_STRIKES = 2
 """Back-offs before giving up on a model that no case has got through yet."""

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from ringi.agent import Agent
 from ringi.client import Client, open_client
 from ringi.core.base import clip
+from ringi.core.email import Email
 from ringi.core.events import Halted
 from ringi.core.messages import DeadLetter
 from ringi.core.run import Halt, Run
@@ -24,8 +26,9 @@ from ringi.evals.scorers import apply_scorers, load_scorer
 from ringi.evals.scoring import TIMED_OUT, score
 from ringi.evals.suite import Entry
 from ringi.evals.vetting import option, vet
-from ringi.planner.threads import given_threads
+from ringi.planner.service import open_planner
 from ringi.runtime.backend import Backend, open_backend
+from ringi.runtime.runs import Runs
 from ringi.runtime.settings import Settings
 from ringi.serving import serving
 
@@ -96,14 +99,14 @@ class Evaluation:
         self, settings: Settings, on_trial: Callable[[str, Trial], None]
     ) -> str | None:
         """Returns why it stopped early, if it did."""
-        given_threads.set(self._threads)
+        planner = partial(open_planner, join_thread=self._thread_of)
         agent, stopped = with_fixtures(self._agent, self._fixtures), None
         async with AsyncExitStack() as stack:
             self._client = await stack.enter_async_context(open_client(settings))
             self._backend = await stack.enter_async_context(open_backend(settings))
             listening = self._client.events("outcomes", "approvals", "dead-letters")
             events = await stack.enter_async_context(listening)
-            port = await stack.enter_async_context(serving(agent, settings))
+            port = await stack.enter_async_context(serving(agent, settings, planner=planner))
             # Round by round, so that an eval that stops early has seen every case it could.
             queue = ((n, entry) for n in range(self._repeat) for entry in self._entries)
             try:
@@ -120,6 +123,10 @@ class Evaluation:
             except* RingiError as errors:
                 stopped = str(errors.exceptions[0])
         return stopped
+
+    async def _thread_of(self, runs: Runs, email: Email, run_id: str, sent_at: float) -> str:
+        """The case's own history, since the stored runs belong to other cases."""
+        return self._threads[run_id]
 
     async def _listen(self, events: AsyncIterator[Any]) -> None:
         async for event in events:

@@ -15,7 +15,7 @@ from ringi.core.steps import Result, ResultStatus
 from ringi.errors import NotPerformed
 from ringi.executor.checks import Allowed
 from ringi.hooks import describe, printable
-from ringi.runtime.store import clock
+from ringi.runtime.clock import clock
 from ringi.runtime.telemetry import metrics, tracing
 from ringi.runtime.telemetry.logs import log, where
 

@@ -19,8 +19,8 @@ from ringi.executor.search import search_tools_of
 from ringi.executor.toolbox import Toolbox, open_toolbox
 from ringi.on_demand import SEARCH, USE
 from ringi.runtime.backend import Backend
+from ringi.runtime.clock import clock
 from ringi.runtime.kafka.subscription import Subscription
-from ringi.runtime.store import clock
 from ringi.runtime.subjects import note_subject
 from ringi.runtime.telemetry import metrics
 from ringi.runtime.worker import Lease, Worker
@@ -101,7 +101,7 @@ class Executor:
         if call.tool in self._declared or call.tool not in (SEARCH.name, USE.name):
             return self._toolbox.tools
         if run.prompt not in self._searches:
-            prompt = await self._backend.store.prompt(run.prompt)
+            prompt = await self._backend.prompts.get(run.prompt)
             self._searches[run.prompt] = search_tools_of(prompt)
         return self._searches[run.prompt] or self._toolbox.tools
 
@@ -128,8 +128,8 @@ class Executor:
         recheck = tool.hooks.get("recheck")
         if recheck and (problem := await recheck.problem(allowed.facts, tool.timeout)):
             return [_denial(call, "facts_changed", f"Not done. {problem}")]
-        if call.subject is not None and not call.gate:
-            await note_subject(self._backend.store, run, call.subject)
+        if not call.gate:
+            await note_subject(self._backend.store, run, call)
 
         if lease.recalled:
             return []

@@ -13,13 +13,14 @@ from ringi.core.messages import DeadLetter, Topic
 from ringi.errors import RingiError
 from ringi.operations.operator import Operator
 from ringi.runtime.backend import Backend
+from ringi.runtime.clock import DAY, clock
 from ringi.runtime.kafka.clients import open_reader
-from ringi.runtime.kafka.dead_letters import FIRST_SENT, header, place_of
 from ringi.runtime.kafka.producer import Record
-from ringi.runtime.settings import DAY, Settings
-from ringi.runtime.store import Store, clock
+from ringi.runtime.kafka.records import FIRST_SENT, header, place_of
+from ringi.runtime.kafka.topics import INPUTS
+from ringi.runtime.settings import Settings
+from ringi.runtime.store import Store
 
-SOURCES: tuple[Topic, ...] = ("emails", "decisions")
 PATIENCE_POLLS = 30
 """Of half a second each."""
 BATCH, BATCH_BYTES = 500, 2**23
@@ -163,7 +164,7 @@ async def _send(
 
 
 def _source(settings: Settings, letter: DeadLetter) -> Topic:
-    for name in SOURCES:
+    for name in INPUTS:
         if settings.topic(name) == letter.source_topic:
             return name
     raise RingiError(f"It is from {letter.source_topic}, which is not an input of this agent.")

@@ -20,11 +20,10 @@ from ringi.mail.headers import mailboxes
 from ringi.operations.operator import Operator
 from ringi.operations.topics import TopicFacts, describe_topics
 from ringi.runtime.backend import Backend
+from ringi.runtime.indexes import walk
 from ringi.runtime.kafka.clients import connected
 from ringi.runtime.kafka.topics import WAKE_UPS
-from ringi.runtime.outbox import unpack
-from ringi.runtime.reports.listing import walk
-from ringi.runtime.store import Store, batch_name
+from ringi.runtime.store import Store
 from ringi.runtime.subjects import forget_subjects
 
 AT_ONCE = 250
@@ -106,7 +105,8 @@ class _Eraser:
         self.report.left[run_id] = (
             "Kafka has not taken all of its events" if run.ending else "a write is in flight"
         )
-        await self._publish(run)
+        # There may be no service to do it, and an outcome must not be lost with its run.
+        await asyncio.gather(*map(self._backend.outbox.resend, await self._store.unpublished(run)))
 
     async def finish(self) -> Erasure:
         for run in self._lingering.values():
@@ -114,14 +114,6 @@ class _Eraser:
         lives = [self._store.redis.call("TTL", key) for key in self._audit_lists]
         self.report.audit_seconds = max([0, *await asyncio.gather(*lives)])
         return self.report
-
-    async def _publish(self, run: Run) -> None:
-        """There may be no service to do it, and an outcome must not be lost with its run."""
-        batches = [batch_name(run.id, seq) for seq in range(len(run.steps))]
-        unsent = await asyncio.gather(*map(self._store.unsent, batches))
-        for batch, packed in zip(batches, unsent, strict=True):
-            if packed:
-                self._backend.outbox.publish(batch, unpack(packed))
 
     async def _account_for(self, run: Run) -> None:
         await forget_subjects(self._store, run)

@@ -10,10 +10,11 @@ from aiokafka.errors import for_code
 from ringi.core.messages import Topic
 from ringi.operations.findings import Finding
 from ringi.operations.topics import TopicFacts, describe_topics
+from ringi.runtime.clock import DAY
 from ringi.runtime.kafka.clients import connected
-from ringi.runtime.kafka.lag import CONSUMED, measure_lag
-from ringi.runtime.kafka.topics import MAX_RECORD, WAKE_UPS
-from ringi.runtime.settings import DAY, Settings
+from ringi.runtime.kafka.lag import measure_lag
+from ringi.runtime.kafka.topics import CONSUMED, COPIES, MAX_RECORD, WAKE_UPS
+from ringi.runtime.settings import Settings
 
 Flaw = tuple[Literal["warning", "failed"], str]
 
@@ -22,7 +23,7 @@ async def check_kafka(settings: Settings) -> AsyncIterator[Finding]:
     async with connected(settings, AIOKafkaAdminClient) as admin:
         brokers = len((await admin.describe_cluster())["brokers"])
         yield Finding("kafka", "ok", f"{settings.kafka} answers, with {brokers} broker(s).")
-        topics, copies = await describe_topics(settings, admin), min(3, brokers)
+        topics, copies = await describe_topics(settings, admin), min(COPIES, brokers)
         flawed: dict[Flaw, list[str]] = defaultdict(list)
         for name in get_args(Topic):
             if name not in topics:

@@ -1,4 +1,4 @@
-"""A person at the controls. Whatever they do is recorded under their name, and is counted."""
+"""A person at the controls. Whatever they do is recorded under their name."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,10 +11,10 @@ from ringi.core.identity import SHARDS
 from ringi.core.steps import Action
 from ringi.errors import RingiError
 from ringi.runtime.backend import Backend, open_backend
+from ringi.runtime.clock import clock
 from ringi.runtime.replicas import with_fleet_periods
 from ringi.runtime.settings import Settings
-from ringi.runtime.store import Store, clock, open_store
-from ringi.runtime.telemetry import metrics
+from ringi.runtime.store import Store, open_store
 
 MAX_NAME = 320
 MAX_NOTE = 4000
@@ -55,9 +55,4 @@ async def fleet_settings(settings: Settings) -> Settings:
 async def operating(settings: Settings, operator: Operator) -> AsyncIterator[Backend]:
     operator.check()
     async with open_backend(await fleet_settings(settings)) as backend:
-        tallies: list[metrics.Tally] = []
-        backend.runs.observers.append(lambda a, b, _: tallies.append(metrics.tally_of(a, b)))
-        try:
-            yield backend
-        finally:
-            await metrics.leave_tallies(backend.store, tallies)
+        yield backend

@@ -4,10 +4,11 @@ import asyncio
 from typing import Literal, NamedTuple
 
 from ringi.operations.operator import Operator, fleet_settings
+from ringi.runtime.clock import clock
 from ringi.runtime.controls import FRESH_SECONDS, Controls, Pause
 from ringi.runtime.replicas import live_replicas
 from ringi.runtime.settings import Settings
-from ringi.runtime.store import clock, open_store
+from ringi.runtime.store import open_store
 
 Scope = Literal["intake", "writes"]
 

@@ -1,16 +1,14 @@
 """Whether Redis is there and would keep what Ringi gives it, and what it says of the fleet."""
 
 from collections.abc import AsyncIterator
-from typing import get_args
 
 from redis.exceptions import RedisError
 
-from ringi.core.run import Service
 from ringi.errors import RingiError
 from ringi.operations.findings import Finding
 from ringi.runtime.controls import Controls
 from ringi.runtime.redis.nodes import Address, Nodes, UnsafeRedis, info_of, inspect
-from ringi.runtime.replicas import live_replicas
+from ringi.runtime.replicas import live_replicas, per_service
 from ringi.runtime.settings import Settings
 from ringi.runtime.store import Store, open_store
 
@@ -26,10 +24,7 @@ async def check_redis(settings: Settings) -> AsyncIterator[Finding]:
                 usable = usable and finding.status != "failed"
                 yield finding
     except (RedisError, OSError) as error:
-        cause = str(error).rstrip(".") or "it did not answer"
-        raise RingiError(
-            f"Cannot use Redis at {nodes}: {cause}. Check that it is running, and RINGI_REDIS."
-        ) from None
+        raise RingiError(nodes.explain(error)) from None
     if usable:
         async with open_store(settings) as store:
             await store.check_rights()
@@ -75,7 +70,7 @@ async def _check_primary(
 
 async def _check_fleet(store: Store) -> AsyncIterator[Finding]:
     replicas = await live_replicas(store)
-    if absent := [s for s in get_args(Service) if not any(s in r.services for r in replicas)]:
+    if absent := [name for name, running in per_service(replicas).items() if not running]:
         detail = f"Not running: {', '.join(absent)}. Start each with `ringi serve`."
         yield Finding("services", "warning", detail)
     elif unready := [problem for replica in replicas for problem in replica.problems]:

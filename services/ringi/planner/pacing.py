@@ -6,8 +6,8 @@ import random
 from ringi.core.conversation import ModelError
 from ringi.core.events import Paused
 from ringi.runtime.backend import Backend
+from ringi.runtime.clock import clock
 from ringi.runtime.controls import Pause
-from ringi.runtime.store import clock
 from ringi.runtime.telemetry.logs import log
 
 MAX_BACK_OFF = 30

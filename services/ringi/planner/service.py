@@ -12,16 +12,17 @@ from ringi.core.run import Halt, Run, Service
 from ringi.core.steps import Turn
 from ringi.on_demand import unwrapped
 from ringi.planner.answer import Reviewer
+from ringi.planner.current_prompt import CurrentPrompt
 from ringi.planner.history import messages_of
 from ringi.planner.intake import Intake
 from ringi.planner.pacing import Pacing
 from ringi.planner.prices import Prices
-from ringi.planner.prompts import Prompts
 from ringi.planner.providers import Provider, connect
+from ringi.planner.threads import JoinThread, join_thread
 from ringi.runtime.backend import Backend
+from ringi.runtime.clock import clock
 from ringi.runtime.kafka.subscription import Subscription
 from ringi.runtime.settings import Settings
-from ringi.runtime.store import clock
 from ringi.runtime.telemetry import metrics, tracing
 from ringi.runtime.telemetry.logs import log
 from ringi.runtime.worker import Lease, Worker
@@ -31,11 +32,13 @@ class Planner:
     name: Service = "planner"
     routes: Sequence[BaseRoute] = ()
 
-    def __init__(self, agent: Agent, backend: Backend, model: str) -> None:
+    def __init__(self, agent: Agent, backend: Backend, join_thread: JoinThread) -> None:
+        model = backend.settings.model or agent.model
         self.step_timeout = backend.settings.model_timeout_seconds + 120
         self._agent = agent
         self._backend = backend
-        self.prompts = Prompts(agent, model, backend.store)
+        self._join_thread = join_thread
+        self.prompt = CurrentPrompt(agent, model, backend)
         self._model = model
         self.provider = provider_for(model, backend.settings)
         self._pacing = Pacing(backend)
@@ -45,16 +48,11 @@ class Planner:
 
     @property
     def problem(self) -> str | None:
-        return self.prompts.problem
+        return self.prompt.problem
 
     def subscriptions(self, worker: Worker) -> Sequence[Subscription]:
-        intake = Intake(self._agent, self._backend, worker, self.prompts)
-
-        async def room() -> int:
-            await self.prompts.wait_until_current()
-            return await intake.room()
-
-        return [Subscription(self._backend.settings, "emails", intake.handle, room)]
+        intake = Intake(self._agent, self._backend, worker, self.prompt, self._join_thread)
+        return [Subscription(self._backend.settings, "emails", intake.handle, intake.room)]
 
     async def step(self, lease: Lease) -> Sequence[Event]:
         run = lease.run
@@ -64,7 +62,7 @@ class Planner:
         if paused := await self._pacing.wait_for_turn():
             return [paused]
 
-        prompt = await self._backend.store.prompt(run.prompt)
+        prompt = await self._backend.prompts.get(run.prompt)
         model, started = self._model, clock()
         began_on = run.every(Turn)[0].model if run.turns else model
         if began_on.partition(":")[0] != model.partition(":")[0]:
@@ -129,10 +127,12 @@ def provider_for(model: str, settings: Settings) -> Provider:
 
 
 @asynccontextmanager
-async def open_planner(agent: Agent, backend: Backend) -> AsyncIterator[Planner]:
-    planner = Planner(agent, backend, backend.settings.model or agent.model)
+async def open_planner(
+    agent: Agent, backend: Backend, join_thread: JoinThread = join_thread
+) -> AsyncIterator[Planner]:
+    planner = Planner(agent, backend, join_thread)
     try:
-        await planner.prompts.refresh()
+        await planner.prompt.refresh()
         yield planner
     finally:
         await planner.provider.aclose()

@@ -1,8 +1,7 @@
 """Follow-ups: what came before an email, and what it overtakes."""
 
 import asyncio
-from collections.abc import Mapping
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable
 from html import escape
 
 import msgspec
@@ -19,14 +18,11 @@ from ringi.runtime.runs import Runs
 MAX_EARLIER = 10
 MAX_TEXT = 4000
 
-given_threads: ContextVar[Mapping[str, str] | None] = ContextVar("given_threads", default=None)
-"""Histories by run id, set by an eval, where the stored runs belong to other cases."""
+JoinThread = Callable[[Runs, Email, str, float], Awaitable[str]]
 
 
 async def join_thread(runs: Runs, email: Email, run_id: str, sent_at: float) -> str:
     """Stop the thread's unfinished runs if a person wrote this, and return its history."""
-    if (given := given_threads.get()) is not None:
-        return given[run_id]
     earlier = [run for run in await _thread(runs, email) if run.received.sent_at <= sent_at]
     for position, run in enumerate(earlier):
         if email.kind == "human" and not run.ending:

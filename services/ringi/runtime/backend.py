@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from ringi.runtime.controls import Controls
 from ringi.runtime.kafka.producer import Producer, open_producer
 from ringi.runtime.outbox import Outbox
+from ringi.runtime.prompts import Prompts
 from ringi.runtime.runs import Runs
 from ringi.runtime.settings import Settings
 from ringi.runtime.store import Store, open_store
@@ -20,6 +21,7 @@ class Backend:
         self.producer = producer
         self.outbox = Outbox(store, producer)
         self.runs = Runs(settings, store, self.outbox)
+        self.prompts = Prompts(store)
         self.controls = Controls(store)
 
 

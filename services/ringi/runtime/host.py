@@ -11,24 +11,21 @@ from starlette.routing import BaseRoute
 
 from ringi.agent import Agent
 from ringi.core.identity import is_run_id
-from ringi.core.messages import Topic
 from ringi.core.run import Service
 from ringi.runtime.backend import Backend
 from ringi.runtime.http import serve_http
 from ringi.runtime.kafka.subscription import Subscription
-from ringi.runtime.kafka.topics import create_topics
-from ringi.runtime.outbox import WAKE_UP_TOPIC
+from ringi.runtime.kafka.topics import OUTPUTS, WAKE_UP_TOPIC, create_topics
 from ringi.runtime.replicas import Heartbeat
 from ringi.runtime.settings import Settings
 from ringi.runtime.startup import wait_for_backend
 from ringi.runtime.sweeper import sweep
-from ringi.runtime.telemetry import metrics, step_facts, tracing
+from ringi.runtime.telemetry import tracing
 from ringi.runtime.telemetry.gauges import Gauges
 from ringi.runtime.telemetry.logs import log
 from ringi.runtime.worker import Stepper, Worker
 
 DEFAULT_PORTS = {"ringi-planner": 8001, "ringi-executor": 8002}
-OUTPUTS: tuple[Topic, ...] = ("outcomes", "approvals", "steps", *WAKE_UP_TOPIC.values())
 
 
 class Hosted(Stepper, Protocol):
@@ -58,15 +55,12 @@ async def host(
     port = DEFAULT_PORTS.get(role, 8000) if settings.http_port is None else settings.http_port
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        tracers = await enter(tracing.exporting(role))
+        await enter(tracing.exporting(role))
         if not (backend := await wait_for_backend(stack, settings, port, stop)):
             return
         services = [await enter(opener(agent, backend)) for opener in openers.values()]
         worker = backend.runs.taker = Worker(settings, backend.runs, services)
         backend.redis.linger = worker.linger
-        backend.runs.observers += [metrics.observe, step_facts.log_hand_offs, *tracers]
-        if settings.log_level == "debug":
-            backend.runs.observers.append(step_facts.log_steps)
 
         subscriptions = []
         for service in services:
@@ -82,7 +76,7 @@ async def host(
             return [problem for problem in found if isinstance(problem, str)]
 
         heartbeat = Heartbeat(
-            settings, backend.store, names, lambda: worker.load, problems, agent.name
+            settings, backend.store, agent.name, names, lambda: worker.load, problems
         )
         gauges = stack.enter_context(closing(Gauges(backend, heartbeat)))
         routes = [route for service in services for route in service.routes]

@@ -42,7 +42,6 @@ async def serve_http(
     """Serve in the background, and yield the port."""
 
     async def metrics(_: Request) -> Response:
-        # First, because measuring the fleet may add to the counters.
         fleet = await gauges() if gauges else b""
         READY.set(not problems())
         return Response(generate_latest() + fleet, media_type=CONTENT_TYPE_PLAIN_0_0_4)

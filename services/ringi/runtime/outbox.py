@@ -5,31 +5,29 @@ that nobody wakes has a deadline, so the sweeper sends again whatever is dropped
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from ringi.core.messages import Topic
 from ringi.core.run import Service
+from ringi.runtime.clock import clock
 from ringi.runtime.kafka.producer import Failure, Producer, Record
-from ringi.runtime.store import Store
+from ringi.runtime.kafka.topics import WAKE_UP_TOPIC
+from ringi.runtime.store import RESEND_SECONDS, Store
 from ringi.runtime.telemetry import metrics
 from ringi.runtime.telemetry.logs import log
 
-WAKE_UP_TOPIC: dict[Service, Topic] = {
-    "planner": "turns",
-    "executor": "tool-calls",
-    "approval": "confirmations",
-}
 _STRIKE_OFF_SECONDS = 0.2
 
 pack = msgspec.msgpack.Encoder().encode
-unpack = msgspec.msgpack.Decoder(list[Record]).decode
+_unpack = msgspec.msgpack.Decoder(list[Record]).decode
 
 
 class Outbox:
     def __init__(self, store: Store, producer: Producer) -> None:
         self._store = store
+        self._redis = store.redis
         self._producer = producer
         self._records: list[Record] = []
         self._batches: dict[str, Sequence[Record]] = {}
@@ -46,6 +44,21 @@ class Outbox:
 
     def wake(self, service: Service, run_id: str) -> None:
         self._queue([Record(WAKE_UP_TOPIC[service], run_id.encode(), run_id.encode())])
+
+    async def resend(self, batch: str) -> None:
+        """Publish a batch from Redis. If it has been published, only its deadline is left."""
+        # Durable, because its worker may have died before Redis had confirmed the commit.
+        key = self._store.key(batch, "outbox")
+        if packed := await self._redis.call("HGET", key, batch, durable=True):
+            self.publish(batch, _unpack(packed))
+        else:
+            await self._store.drop_deadline(batch)
+
+    async def park(self, batch: str, records: Sequence[Record]) -> None:
+        """Leave records for the sweeper to publish. The name starts with a shard, and has a `/`."""
+        keys = self._store.key(batch, "outbox"), self._store.key(batch, "deadlines")
+        due = clock() + RESEND_SECONDS
+        await self._redis.script("park", keys, batch, pack(records), due, durable=True)
 
     async def flush(self) -> None:
         while task := self._sender or self._striker:
@@ -66,7 +79,7 @@ class Outbox:
                 if self._published and not self._striker:
                     self._striker = asyncio.create_task(self._strike_off())
                 # Longer than a pipeline, since the broker and each consumer pay for a request too.
-                if wait := self._store.redis.linger():
+                if wait := self._redis.linger():
                     await asyncio.sleep(3 * wait)
         finally:
             self._sender = None
@@ -85,7 +98,7 @@ class Outbox:
                 self._pending.discard(batch)
                 # Or an event that is refused for days would bring its outcome along on every try.
                 if len(left) < len(records):
-                    parked.append(self._store.park(batch, pack(left)))
+                    parked.append(self.park(batch, left))
         await asyncio.gather(*parked, return_exceptions=True)
 
     async def _strike_off(self) -> None:
@@ -95,6 +108,18 @@ class Outbox:
                 await asyncio.sleep(_STRIKE_OFF_SECONDS)
                 published, self._published = self._published, []
                 self._pending.difference_update(published)
-                await self._store.strike_off(published)
+                await self._delete(published)
         finally:
             self._striker = None
+
+    async def _delete(self, batches: Iterable[str]) -> None:
+        by_shard: dict[str, list[str]] = defaultdict(list)
+        for batch in batches:
+            by_shard[batch[0]].append(batch)
+        await asyncio.gather(
+            *(
+                self._redis.call(command, self._store.key(shard, name), *done)
+                for shard, done in by_shard.items()
+                for command, name in (("HDEL", "outbox"), ("ZREM", "deadlines"))
+            )
+        )

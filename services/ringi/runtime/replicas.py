@@ -5,14 +5,16 @@ import os
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from ringi.core.base import Value
 from ringi.core.run import Service
+from ringi.runtime.clock import clock
 from ringi.runtime.settings import Settings
-from ringi.runtime.store import Store, clock, new_token
+from ringi.runtime.store import Store, new_token
 
 
 class Replica(Value, frozen=True):
@@ -39,6 +41,10 @@ async def live_replicas(store: Store) -> list[Replica]:
     return sorted((r for r in listed if r.until >= now), key=lambda r: (r.started, r.id))
 
 
+def per_service(replicas: Sequence[Replica]) -> dict[Service, int]:
+    return {name: sum(name in r.services for r in replicas) for name in get_args(Service)}
+
+
 async def with_fleet_periods(settings: Settings, store: Store) -> Settings:
     """A shell that lacks the services' settings must not cut short what they mean to keep."""
     found = await store.redis.call("GET", store.fleet_key("periods"))
@@ -50,21 +56,21 @@ class Heartbeat:
         self,
         settings: Settings,
         store: Store,
+        agent: str,
         services: Sequence[Service],
         load: Callable[[], int],
         problems: Callable[[], list[str]],
-        agent: str = "",
     ) -> None:
         self.id = new_token()
+        host, pid = socket.gethostname(), os.getpid()
+        self._replica = Replica(self.id, (*services,), host, pid, started=clock(), agent=agent)
+        self._load = load
         self._problems = problems
-        self._replica = Replica(self.id, (*services,), socket.gethostname(), os.getpid(), clock())
-        self._replica = replace(self._replica, agent=agent)
         self._store = store
         self._redis = store.redis
-        self._periods = settings.model_dump_json(include={"dedupe_days", "audit_days"})
         self._key = store.fleet_key("replicas")
-        self._load = load
         self._seconds = settings.lease_seconds
+        self._periods = settings.model_dump_json(include={"dedupe_days", "audit_days"})
 
     async def beat(self) -> None:
         until, problems = clock() + self._seconds, tuple(self._problems())

@@ -7,14 +7,12 @@ from ringi.core import transitions
 from ringi.core.conversation import Media
 from ringi.core.events import Event
 from ringi.core.run import Run
+from ringi.runtime.clock import clock
 from ringi.runtime.kafka.producer import record_of
 from ringi.runtime.outbox import Outbox, pack
 from ringi.runtime.settings import Settings
-from ringi.runtime.store import Store, Stored, batch_name, clock, new_token
-from ringi.runtime.telemetry import unobserved
-
-Observer = Callable[[Run, Run, Sequence[Event]], None]
-"""Told of each transition, as before, after and events, once it is committed."""
+from ringi.runtime.store import Store, Stored, batch_name, new_token
+from ringi.runtime.telemetry.commits import Reporter
 
 
 class Taker(Protocol):
@@ -28,7 +26,8 @@ class Runs:
     def __init__(self, settings: Settings, store: Store, outbox: Outbox) -> None:
         self.store = store
         self.taker: Taker | None = None
-        self.observers: list[Observer] = []
+        """None in a command, as opposed to a service."""
+        self.reporter = Reporter(settings, store)
         self._outbox = outbox
         self._lease_seconds = settings.lease_seconds
 
@@ -52,7 +51,7 @@ class Runs:
 
         The run stays under `lease` if `keep` says so, and otherwise goes to the next worker.
         """
-        now = clock()
+        now, first = clock(), len(seen.run.steps)
         run, messages = transitions.apply(seen.run, events, now)
         taker = None
         if lease and keep(run):
@@ -70,13 +69,13 @@ class Runs:
             return None
 
         if records:
-            self._outbox.publish(batch_name(run.id, len(seen.run.steps)), records)
+            self._outbox.publish(batch_name(run.id, first), records)
         if taker:
             taker.take(stored)
         elif not lease and (service := run.needs):
             self._outbox.wake(service, run.id)
-        for observe in self.observers:
-            observe(seen.run, run, events)
-        if not self.taker:
-            await unobserved.leave(self.store, seen.run, run)
+        if self.taker:
+            self.reporter.report(run, first, events)
+        else:
+            await self.reporter.leave_note(run, first)
         return stored

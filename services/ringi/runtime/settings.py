@@ -20,7 +20,6 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 from ringi.core.messages import Topic
 from ringi.errors import RingiError
 
-DAY = 86400
 LOCAL_ENV = Path(".ringi/env")
 """Written by `ringi dev` and `ringi local` while they run, for other commands in that folder."""
 

@@ -6,12 +6,10 @@ PREFIX:{SHARD}:media:ID         the email's pictures and PDFs
 PREFIX:{SHARD}:deadlines  zset  ID, and ID/SEQ for each batch of events not yet published
 PREFIX:{SHARD}:outbox     hash  ID/SEQ → that batch
 PREFIX:{SHARD}:INDEX      zset  see `core.filing`; also audit:DAY and cost:DAY
-PREFIX:prompt:HASH              a prompt and its tool definitions
 """
 
 import asyncio
 import os
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -21,13 +19,14 @@ import msgspec
 from msgspec.structs import replace
 
 from ringi.core import filing
-from ringi.core.conversation import Media, Prompt
-from ringi.core.identity import SHARDS, digest, is_run_id
+from ringi.core.conversation import Media
+from ringi.core.identity import SHARDS, is_run_id
 from ringi.core.run import FORMAT, Run, Service
 from ringi.core.steps import Step
 from ringi.errors import RingiError
+from ringi.runtime.clock import DAY, clock
 from ringi.runtime.redis.link import Argument, RedisLink
-from ringi.runtime.settings import DAY, Settings
+from ringi.runtime.settings import Settings
 
 Write = tuple[Argument, ...]
 
@@ -37,10 +36,6 @@ RESEND_SECONDS = 5
 _encode = msgspec.json.Encoder().encode
 _decode_run = msgspec.json.Decoder(Run).decode
 _decode_step = msgspec.json.Decoder(Step).decode
-
-
-def clock() -> float:
-    return round(time.time(), 3)
 
 
 def new_token() -> str:
@@ -68,7 +63,6 @@ class Store:
         self.redis = redis
         self._settings = settings
         self._bases = {shard: f"{settings.topic_prefix}:{{{shard}}}:" for shard in SHARDS}
-        self._prompts: dict[str, Prompt] = {}
 
     def key(self, within: str, name: str) -> str:
         """A key in the shard of `within`: a run id, an approval id or the shard itself."""
@@ -163,8 +157,7 @@ class Store:
     async def forget(self, stored: Stored) -> bool:
         """Replace an ended run with its tombstone. False while any of its events is unpublished."""
         run, base, version = stored.run, self._bases[stored.run.id[0]], new_token()
-        batches = [batch_name(run.id, seq) for seq in range(len(run.steps))]
-        if not run.ending or any(await self.redis.call("HMGET", f"{base}outbox", *batches)):
+        if not run.ending or await self.unpublished(run):
             return False
         head, listed = f"{base}run:{run.id}", filing.listings(run) | filing.lookups(run)
         writes: list[Write] = [
@@ -185,47 +178,19 @@ class Store:
         ]
         return [member.decode() for members in await asyncio.gather(*takes) for member in members]
 
-    async def unsent(self, batch: str) -> bytes | None:
-        # Durable, because its worker may have died before Redis had confirmed the commit.
-        found: bytes | None = await self.redis.call(
-            "HGET", self.key(batch, "outbox"), batch, durable=True
-        )
-        return found
+    async def drop_deadline(self, member: str) -> bool:
+        """False if someone else had already."""
+        return bool(await self.redis.call("ZREM", self.key(member, "deadlines"), member))
 
-    async def park(self, batch: str, packed: bytes) -> None:
-        """Leave events for the sweeper to publish. The name starts with a shard, and has a `/`."""
-        keys = self.key(batch, "outbox"), self.key(batch, "deadlines")
-        await self.redis.script("park", keys, batch, packed, clock() + RESEND_SECONDS, durable=True)
-
-    async def strike_off(self, members: Iterable[str]) -> None:
-        """Drop batches that have been published, and deadlines that have nothing behind them."""
-        by_shard: dict[str, list[str]] = defaultdict(list)
-        for member in members:
-            by_shard[member[0]].append(member)
-        await asyncio.gather(
-            *(
-                self.redis.call(command, self.key(shard, name), *done)
-                for shard, done in by_shard.items()
-                for command, name in (("HDEL", "outbox"), ("ZREM", "deadlines"))
-            )
-        )
+    async def unpublished(self, run: Run) -> list[str]:
+        """The run's batches of events that Kafka may not have yet."""
+        batches = [batch_name(run.id, seq) for seq in range(len(run.steps))]
+        found = await self.redis.call("HMGET", self.key(run.id, "outbox"), *batches)
+        return [batch for batch, packed in zip(batches, found, strict=True) if packed]
 
     async def media(self, run_id: str) -> tuple[Media, ...]:
         found = await self.redis.call("GET", self.key(run_id, f"media:{run_id}"))
         return msgspec.msgpack.decode(found, type=tuple[Media, ...]) if found else ()
-
-    async def save_prompt(self, prompt: Prompt) -> str:
-        encoded = _encode(prompt)
-        name = digest(encoded.decode())
-        await self.redis.call("SET", self.fleet_key(f"prompt:{name}"), encoded, durable=True)
-        self._prompts.setdefault(name, prompt)
-        return name
-
-    async def prompt(self, name: str) -> Prompt:
-        if name not in self._prompts:
-            found = await self.redis.call("GET", self.fleet_key(f"prompt:{name}"))
-            self._prompts.setdefault(name, msgspec.json.decode(found, type=Prompt))
-        return self._prompts[name]
 
     def daily(
         self, within: str, name: str, day: str, command: str, *words: Argument

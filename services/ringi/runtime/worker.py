@@ -9,10 +9,11 @@ from structlog.contextvars import bind_contextvars
 
 from ringi.core.events import Due, Event
 from ringi.core.run import Run, Service
-from ringi.runtime.reports.listing import count
+from ringi.runtime.clock import clock
+from ringi.runtime.indexes import count
 from ringi.runtime.runs import Runs
 from ringi.runtime.settings import Settings
-from ringi.runtime.store import Stored, clock
+from ringi.runtime.store import Stored
 from ringi.runtime.telemetry import tracing
 from ringi.runtime.telemetry.logs import log, where
 from ringi.runtime.telemetry.step_facts import ids_of
@@ -183,10 +184,10 @@ class Worker:
             raise
         except (Exception, asyncio.CancelledError) as error:
             # A step that raises counts as a lost worker, so a bug ends in a hand-off, not a loop.
-            failed = not self._draining
-            if failed:
+            events = () if self._draining else (Due(worker_lost=True),)
+            if events:
                 log.error("a step failed", **where(error))
-            await lease.commit(*[Due(worker_lost=True)] * failed, keep=lambda _: False)
+            await lease.commit(*events, keep=lambda _: False)
 
     def _watch(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)

@@ -16,8 +16,8 @@ from ringi.core.messages import Decision
 from ringi.core.policy import Vote, already_counted
 from ringi.core.run import OpenCall, Run
 from ringi.core.steps import ApprovalStep
-from ringi.runtime.store import clock
-from ringi.runtime.subjects import related_writes
+from ringi.runtime.clock import clock
+from ringi.runtime.subjects import related_writes, runs_on_subject
 
 MAX_COMMENT = 4000
 _VERDICTS: dict[str, Literal["approve", "reject"]] = {"approve": "approve", "reject": "reject"}
@@ -77,7 +77,7 @@ async def _request(visit: Visit) -> tuple[Run, ApprovalStep, OpenCall | None]:
 
 
 async def _schema(visit: Visit, run: Run, call: OpenCall | None) -> Json:
-    return (await visit.backend.store.prompt(run.prompt)).schema_of(call.tool) if call else {}
+    return (await visit.backend.prompts.get(run.prompt)).schema_of(call.tool) if call else {}
 
 
 async def _page(
@@ -102,7 +102,8 @@ async def _page(
     }
     if call:
         who, schema = visit.who, await _schema(visit, run, call)
-        related = await related_writes(visit.backend.store, run, call)
+        store = visit.backend.store
+        related = await related_writes(store, run, call, await runs_on_subject(store, call))
         signer = visit.door.passes.keys.signer(who.key)
         values |= {
             "about": request_context(run, call, schema, related, clock()),

@@ -9,8 +9,9 @@ from starlette.responses import Response
 from ringi.approval.inbox.passes import ROOT, NotAdmitted, Pass, Passes
 from ringi.approval.inbox.sessions import Sessions
 from ringi.errors import RingiError
+from ringi.runtime.clock import clock
 from ringi.runtime.settings import Settings
-from ringi.runtime.store import Store, clock
+from ringi.runtime.store import Store
 
 PROXY_HEADER = "x-ringi-proxy-secret"
 _SPENT = "This link has expired or was already used. Each one works once, within an hour."

@@ -7,8 +7,8 @@ from starlette.responses import Response
 from ringi.approval.inbox.paging import PAGE, no_such_page, read_page
 from ringi.approval.inbox.visit import Visit
 from ringi.core.run import State
+from ringi.runtime.indexes import count
 from ringi.runtime.reports import audit
-from ringi.runtime.reports.listing import count
 
 
 async def pending(visit: Visit) -> Response:

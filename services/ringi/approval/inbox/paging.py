@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 
 from ringi.core.identity import run_id_of
 from ringi.core.run import Run
-from ringi.runtime.reports.listing import members
+from ringi.runtime.indexes import members
 from ringi.runtime.store import Store
 
 PAGE = 50

@@ -14,9 +14,9 @@ from itsdangerous import BadData, URLSafeSerializer
 
 from ringi.core.base import Value
 from ringi.errors import RingiError
+from ringi.runtime.clock import clock
 from ringi.runtime.keys import Keys
 from ringi.runtime.settings import Settings
-from ringi.runtime.store import clock
 
 ROOT = "/inbox"
 LINK_SECONDS = 3600

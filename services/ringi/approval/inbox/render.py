@@ -12,7 +12,7 @@ from ringi.approval.inbox.passes import ROOT
 from ringi.core.announce import when
 from ringi.core.base import clip
 from ringi.core.identity import digest
-from ringi.runtime.store import clock
+from ringi.runtime.clock import clock
 
 STATIC = Path(__file__).with_name("static")
 

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from ringi.approval.inbox.passes import LINK_SECONDS, MAX_SESSION_HOURS, Pass
 from ringi.core.identity import digest
-from ringi.runtime.store import Store, clock
+from ringi.runtime.clock import clock
+from ringi.runtime.store import Store
 
 
 class Sessions:

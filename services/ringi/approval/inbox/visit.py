@@ -10,7 +10,7 @@ from ringi.approval.inbox.door import Door
 from ringi.approval.inbox.passes import ROOT, Pass
 from ringi.approval.inbox.render import render
 from ringi.runtime.backend import Backend
-from ringi.runtime.reports.listing import count
+from ringi.runtime.indexes import count
 
 
 @dataclass(frozen=True)

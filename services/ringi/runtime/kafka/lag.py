@@ -13,12 +13,10 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from ringi.core.base import Value
 from ringi.core.messages import Topic
+from ringi.runtime.clock import clock
 from ringi.runtime.kafka.clients import connected
-from ringi.runtime.kafka.topics import WAKE_UPS
+from ringi.runtime.kafka.topics import CONSUMED
 from ringi.runtime.settings import Settings
-from ringi.runtime.store import clock
-
-CONSUMED: tuple[Topic, ...] = ("emails", "decisions", *WAKE_UPS)
 
 Offsets = dict[TopicPartition, int]
 Spans = dict[TopicPartition, range]

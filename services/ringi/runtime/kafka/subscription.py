@@ -17,8 +17,9 @@ from faststream.kafka import KafkaBroker
 from faststream.kafka import Topic as Declared
 
 from ringi.core.messages import Topic
+from ringi.runtime.clock import DAY
 from ringi.runtime.kafka.clients import client_options
-from ringi.runtime.settings import DAY, Settings
+from ringi.runtime.settings import Settings
 from ringi.runtime.telemetry import metrics
 from ringi.runtime.telemetry.logs import log, where
 

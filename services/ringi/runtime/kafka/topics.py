@@ -1,4 +1,4 @@
-"""Creating Ringi's topics."""
+"""Ringi's topics: which is for what, and creating them."""
 
 from collections.abc import Sequence
 from typing import get_args
@@ -10,14 +10,27 @@ from aiokafka.errors import (
 )
 
 from ringi.core.messages import Topic
+from ringi.core.run import Service
 from ringi.errors import RingiError
+from ringi.runtime.clock import DAY
 from ringi.runtime.kafka.clients import connected
-from ringi.runtime.settings import DAY, Settings
+from ringi.runtime.settings import Settings
 
 MAX_RECORD = 64 * 2**20
 """Room for a 25 MB email in base64, inside a dead letter in base64."""
 
-WAKE_UPS: tuple[Topic, ...] = ("turns", "tool-calls", "confirmations")
+WAKE_UP_TOPIC: dict[Service, Topic] = {
+    "planner": "turns",
+    "executor": "tool-calls",
+    "approval": "confirmations",
+}
+WAKE_UPS = tuple(WAKE_UP_TOPIC.values())
+INPUTS: tuple[Topic, ...] = ("emails", "decisions")
+CONSUMED = (*INPUTS, *WAKE_UPS)
+OUTPUTS: tuple[Topic, ...] = ("outcomes", "approvals", "steps", *WAKE_UPS)
+"""What a commit may publish to."""
+COPIES = 3
+"""Of each partition, if there are that many brokers."""
 
 
 async def create_topics(settings: Settings, needed: Sequence[Topic] = ()) -> None:
@@ -29,7 +42,7 @@ async def create_topics(settings: Settings, needed: Sequence[Topic] = ()) -> Non
             _check_shadow(settings, existing)
         if not (missing := names.keys() - existing):
             return
-        replicas = min(3, len((await admin.describe_cluster())["brokers"]))
+        replicas = min(COPIES, len((await admin.describe_cluster())["brokers"]))
         topics = []
         for topic in missing:
             config = {"max.message.bytes": MAX_RECORD, "min.insync.replicas": max(1, replicas - 1)}

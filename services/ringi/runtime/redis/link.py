@@ -78,9 +78,9 @@ class RedisLink:
             async with asyncio.timeout(TIMEOUT):
                 replicas = [(await lane.connect(warn=True)).replicas for lane in lanes]
         except (redis.AuthenticationError, redis.NoPermissionError) as error:
-            raise RingiError(self._explain(error)) from None
+            raise RingiError(self.nodes.explain(error)) from None
         except (redis.RedisError, OSError) as error:
-            raise Unreachable(self._explain(error)) from None
+            raise Unreachable(self.nodes.explain(error)) from None
         if self.min_replicas is None:
             self.min_replicas = int(self.nodes.fails_over or any(replicas))
 
@@ -126,7 +126,7 @@ class RedisLink:
         if not self.problem:
             log.warning("redis is unavailable", cause=f"{type(error).__name__}: {error}")
             self._down_since = time.monotonic()
-        self.problem = self._explain(error)
+        self.problem = self.nodes.explain(error)
         self._stranded += commands
         self._recovery = self._recovery or asyncio.create_task(self._recover())
 
@@ -135,7 +135,7 @@ class RedisLink:
         try:
             await self.nodes.discover()
         except Exception as error:
-            self.problem = self._explain(error)
+            self.problem = self.nodes.explain(error)
         stranded, self._stranded, self._recovery = self._stranded, [], None
         self._resent = stranded
         waited = time.monotonic() - self._down_since
@@ -158,12 +158,6 @@ class RedisLink:
         if address not in self._lanes:
             self._lanes[address] = _Lane(self, self.nodes.connection(address))
         return self._lanes[address]
-
-    def _explain(self, error: BaseException) -> str:
-        if isinstance(error, RingiError):
-            return str(error)
-        cause = str(error).rstrip(".") or "it did not answer"
-        return f"Cannot use Redis at {self.nodes}: {cause}. Check RINGI_REDIS."
 
 
 class _Lane:

@@ -86,6 +86,12 @@ class Nodes:
         )
         return connection
 
+    def explain(self, error: BaseException) -> str:
+        if isinstance(error, RingiError):
+            return str(error)
+        cause = str(error).rstrip(".") or "it did not answer"
+        return f"Cannot use Redis at {self}: {cause}. Check that it is running, and RINGI_REDIS."
+
     async def discover(self) -> None:
         """Ask who the primaries are now."""
         if self._group:

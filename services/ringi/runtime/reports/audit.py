@@ -17,8 +17,8 @@ from ringi.core.base import Json
 from ringi.core.filing import AuditRecord
 from ringi.core.identity import SHARDS
 from ringi.core.steps import Action, ApprovalStep, Result
-from ringi.runtime.settings import DAY
-from ringi.runtime.store import Store, clock
+from ringi.runtime.clock import DAY, clock
+from ringi.runtime.store import Store
 
 LOOK_BACK_DAYS = 3660
 """Not the setting: an export must be whole even from a shell that lacks the services' value."""

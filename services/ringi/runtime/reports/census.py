@@ -9,10 +9,11 @@ from ringi.core.identity import SHARDS
 from ringi.core.run import State
 from ringi.core.steps import Action, ApprovalStep
 from ringi.errors import RingiError
+from ringi.runtime.clock import clock
 from ringi.runtime.controls import Controls, Pause
+from ringi.runtime.indexes import count, members
 from ringi.runtime.replicas import Replica, live_replicas
-from ringi.runtime.reports.listing import count, members
-from ringi.runtime.store import Store, clock
+from ringi.runtime.store import Store
 
 OLDEST_CANDIDATES = 50
 

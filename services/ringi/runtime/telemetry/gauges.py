@@ -6,20 +6,19 @@ They are measured when Prometheus asks, so a fleet that nobody watches pays noth
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Generic, TypeVar, get_args
+from typing import Generic, TypeVar
 
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from ringi.core.run import Service
 from ringi.runtime.backend import Backend
 from ringi.runtime.kafka.lag import Lag, measure_lag
-from ringi.runtime.replicas import Heartbeat, live_replicas
+from ringi.runtime.replicas import Heartbeat, live_replicas, per_service
 from ringi.runtime.reports.census import Census, age, take_census
-from ringi.runtime.telemetry import metrics
 from ringi.runtime.telemetry.logs import log, where
 
 T = TypeVar("T")
+Label = TypeVar("Label", bound=str)
 
 PAUSES = ("intake", "writes", "provider_busy", "provider_blocked")
 SCRAPE_WAIT = 0.4
@@ -88,7 +87,6 @@ class Gauges:
     async def _census_if_oldest(self) -> Census | None:
         if [r.id for r in await live_replicas(self._store)][:1] != [self._replica_id]:
             return None
-        await metrics.count_tallies(self._store)
         return await take_census(self._store)
 
 
@@ -103,7 +101,7 @@ def _of_census(census: Census) -> Iterator[GaugeMetricFamily]:
     ):
         yield GaugeMetricFamily(f"ringi_{name}", meaning, value)
 
-    serving = {s: sum(s in r.services for r in census.replicas) for s in get_args(Service)}
+    serving = per_service(census.replicas)
     yield _labelled("ringi_replicas", "Processes that run a service.", "service", serving)
     since = {f"{s}_{p.trouble}" if p.trouble else s: p.since for s, p in census.pauses.items()}
     paused = {scope: scope in since for scope in PAUSES}
@@ -113,15 +111,14 @@ def _of_census(census: Census) -> Iterator[GaugeMetricFamily]:
 
 
 def _of_lag(lag: Lag) -> Iterator[GaugeMetricFamily]:
-    records = {str(topic): waiting for topic, waiting in lag.records.items()}
-    yield _labelled("ringi_consumer_lag", "Records that wait in Kafka.", "topic", records)
+    yield _labelled("ringi_consumer_lag", "Records that wait in Kafka.", "topic", lag.records)
     if lag.intake_age is not None:
         meaning = "How long the oldest email in Kafka has waited."
         yield GaugeMetricFamily("ringi_intake_age_seconds", meaning, lag.intake_age)
 
 
 def _labelled(
-    name: str, meaning: str, label: str, values: Mapping[str, float]
+    name: str, meaning: str, label: str, values: Mapping[Label, float]
 ) -> GaugeMetricFamily:
     family = GaugeMetricFamily(name, meaning, labels=[label])
     for key, value in values.items():

@@ -5,7 +5,6 @@ from functools import cache
 from itertools import product
 from typing import get_args
 
-import msgspec
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 from ringi.core.base import Value
@@ -22,8 +21,7 @@ from ringi.core.steps import (
     ResultStatus,
     Turn,
 )
-from ringi.runtime.kafka.topics import WAKE_UPS
-from ringi.runtime.store import Store
+from ringi.runtime.kafka.topics import CONSUMED, OUTPUTS
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -34,12 +32,12 @@ LIMITS = {
     "repeat_limit": "repeats",
     "pause_limit": "pause",
 }
-MAX_TALLIES = 10_000
 _OTHER_REASONS = """
-    approval_expired cancelled erased input_check model_error model_hand_off model_refused
-    outcome_unknown poison provider_changed rate_limit superseded too_long tool_changed truncated
-    unreadable
+    approval_expired cancelled erased input_check input_required model_error model_hand_off
+    model_refused outcome_unknown poison provider_changed rate_limit superseded too_long
+    tool_changed truncated unreadable
 """
+_TOOL_CAUSES = ("timeout", "error", "not_performed", "server_down", "input_required")
 _TOKEN_TYPES = {field: field.removesuffix("_tokens") for field in Usage.__struct_fields__}
 _SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 180, 600)
 
@@ -103,8 +101,8 @@ _start_at_zero(
     DENIALS, ["unknown_tool", "invalid_arguments", "limit", "duplicate", "facts_changed"]
 )
 _start_at_zero(DEAD_LETTERS, ["unreadable", "too_old", "bad_signature"])
-_start_at_zero(PUBLISH_FAILURES, ["outcomes", "approvals", "steps", "dead-letters", *WAKE_UPS])
-_start_at_zero(CONSUMER_RESTARTS, ["emails", "decisions", *WAKE_UPS])
+_start_at_zero(PUBLISH_FAILURES, [*OUTPUTS, "dead-letters"])
+_start_at_zero(CONSUMER_RESTARTS, CONSUMED)
 
 
 def expect_model(model: str) -> None:
@@ -114,7 +112,7 @@ def expect_model(model: str) -> None:
 
 
 def expect_tools(names: Collection[str]) -> None:
-    _start_at_zero(TOOL_ERRORS, names, ["timeout", "error", "not_performed", "unreachable"])
+    _start_at_zero(TOOL_ERRORS, names, _TOOL_CAUSES)
     _start_at_zero(TOOL_RETRIES, names)
     _start_at_zero(TOOL_CALLS, names, ["succeeded", "failed", "unknown"])
 
@@ -125,25 +123,24 @@ def count_model_error(trouble: Trouble, *, timed_out: bool) -> None:
     MODEL_RETRIES.inc(trouble in ("busy", "blocked"))
 
 
-def observe(before: Run, run: Run, events: Sequence[Event]) -> None:
-    """Count a transition that this process has committed."""
+def measure(run: Run, first: int, events: Sequence[Event]) -> None:
+    """Count what only a service's commits have: model turns, tool calls and lost workers."""
     for event in events:
         if type(event) is Due and event.worker_lost:
             WORKERS_LOST.inc()
         elif type(event) is ModelFailed and not run.ending:
             MODEL_RETRIES.inc()
-    for step in run.steps[len(before.steps) :]:
+    for step in run.steps[first:]:
         if type(step) is Turn:
             _measure_turn(step)
         elif type(step) is Result:
             _measure_result(step)
-    _count(tally_of(before, run))
 
 
-def tally_of(before: Run, run: Run) -> Tally:
+def tally_of(run: Run, first: int) -> Tally:
     steps: list[tuple[str, str]] = []
     ending = None
-    for step in run.steps[len(before.steps) :]:
+    for step in run.steps[first:]:
         match step:
             case Turn():
                 steps.append(("model", step.stop))
@@ -158,20 +155,7 @@ def tally_of(before: Run, run: Run) -> Tally:
     return Tally(steps, ending)
 
 
-async def leave_tallies(store: Store, tallies: Sequence[Tally]) -> None:
-    """Nobody scrapes a command, so it leaves what it did for a replica to count."""
-    key = store.fleet_key("tallies")
-    if tallies:
-        await store.redis.call("RPUSH", key, *map(msgspec.json.encode, tallies))
-        await store.redis.call("LTRIM", key, -MAX_TALLIES, -1)
-
-
-async def count_tallies(store: Store) -> None:
-    for left in await store.redis.call("LPOP", store.fleet_key("tallies"), MAX_TALLIES) or ():
-        _count(msgspec.json.decode(left, type=Tally))
-
-
-def _count(tally: Tally) -> None:
+def count(tally: Tally) -> None:
     for labels in tally.steps:
         _steps(*labels).inc()
     if tally.ending:
@@ -188,8 +172,8 @@ def _measure_turn(turn: Turn) -> None:
         _cost(turn.model).inc(float(turn.cost.usd))
     if usage := turn.usage:
         for field, name in _TOKEN_TYPES.items():
-            if count := getattr(usage, field):
-                _tokens(turn.model, name).inc(count)
+            if tokens := getattr(usage, field):
+                _tokens(turn.model, name).inc(tokens)
 
 
 def _measure_result(result: Result) -> None:

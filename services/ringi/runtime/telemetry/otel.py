@@ -1,7 +1,7 @@
 """Sending spans through OpenTelemetry's SDK, as the standard OTEL_ variables configure it."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import entry_points
 
@@ -13,11 +13,9 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from ringi.core.events import Event
-from ringi.core.run import Run
 from ringi.errors import RingiError
 from ringi.runtime.telemetry.logs import log, where
-from ringi.runtime.telemetry.spans import Span, spans_of
+from ringi.runtime.telemetry.spans import Span
 from ringi.runtime.telemetry.tracing import variable
 
 FLUSH_SECONDS = 3
@@ -33,11 +31,11 @@ _FINE, _FAILED = api.Status(), api.Status(api.StatusCode.ERROR)
 class Tracer:
     def __init__(self, service: str) -> None:
         capture = variable("INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
-        self._content = capture in ("span_only", "span_and_event", "true")
+        self.content = capture in ("span_only", "span_and_event", "true")
         self._resource = Resource.create()
         if str(self._resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
             self._resource = self._resource.merge(Resource({SERVICE_NAME: service}))
-        kind = BatchSpanProcessor if self._content else _Discreet
+        kind = BatchSpanProcessor if self.content else _Discreet
         delay = None if variable("BSP_SCHEDULE_DELAY") else DELAY_MS
         try:
             self._queue = kind(_exporter(), schedule_delay_millis=delay)
@@ -58,10 +56,6 @@ class Tracer:
         verdict = self._provider.sampler.should_sample(_inside(parent), trace_id, name)
         sampled = verdict.decision.is_sampled()  # type: ignore[no-untyped-call]
         return f"00-{trace_id:032x}-{ids.generate_span_id():016x}-{sampled:02x}"
-
-    def observe(self, before: Run, run: Run, events: Sequence[Event]) -> None:
-        if run.trace:
-            self.send(run.trace, spans_of(run, len(before.steps), content=self._content))
 
     def send(self, trace: str, spans: Iterable[Span]) -> None:
         if not trace.endswith("1"):

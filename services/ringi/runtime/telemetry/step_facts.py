@@ -1,10 +1,7 @@
 """What logs and spans may say of a run: ids, codes and numbers, and nothing that anyone wrote."""
 
-from collections.abc import Sequence
-
 from ringi.core.announce import step_event
 from ringi.core.base import Json
-from ringi.core.events import Event
 from ringi.core.run import Run
 from ringi.core.steps import Ending, Result
 from ringi.runtime.telemetry.logs import log
@@ -24,27 +21,27 @@ def tool_of(result: Result) -> str:
     return UNCHECKED if unchecked or result.cause == "unknown_tool" else result.tool
 
 
-def log_hand_offs(before: Run, run: Run, events: Sequence[Event]) -> None:
-    for step in run.steps[len(before.steps) :]:
+def log_steps(run: Run, first: int, *, each: bool) -> None:
+    """A line for a hand-off, and for `each` step if that is wanted."""
+    for seq, step in enumerate(run.steps[first:], first):
         if type(step) is Ending and step.status == "handed_off":
             log.warning("handed off", reason=step.reason, model_turns=run.turns, **ids_of(run))
+        if each:
+            facts = {name: fact for name, fact in _facts(run, seq).items() if fact is not None}
+            log.debug("step", seq=seq, **facts, **ids_of(run))
 
 
-def log_steps(before: Run, run: Run, events: Sequence[Event]) -> None:
-    for seq in range(len(before.steps), len(run.steps)):
-        step = run.steps[seq]
-        facts: Json = {}
-        if isinstance(step, Ending):
-            facts = {"kind": "outcome", "status": step.status, "reason": step.reason}
-        elif record := step_event(run, seq):
-            facts = {
-                "kind": record.kind,
-                "status": record.status,
-                "model": record.model,
-                "tool": tool_of(step) if isinstance(step, Result) else record.tool,
-                "call_id": record.call_id,
-                "reason": None if record.kind == "model" else record.reason,
-                "seconds": record.seconds,
-            }
-        known = {name: value for name, value in facts.items() if value is not None}
-        log.debug("step", seq=seq, **known, **ids_of(run))
+def _facts(run: Run, seq: int) -> Json:
+    if isinstance(step := run.steps[seq], Ending):
+        return {"kind": "outcome", "status": step.status, "reason": step.reason}
+    if not (record := step_event(run, seq)):
+        return {}
+    return {
+        "kind": record.kind,
+        "status": record.status,
+        "model": record.model,
+        "tool": tool_of(step) if isinstance(step, Result) else record.tool,
+        "call_id": record.call_id,
+        "reason": None if record.kind == "model" else record.reason,
+        "seconds": record.seconds,
+    }

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING
 
 from ringi.core.conversation import Trouble
 from ringi.core.run import Run
-from ringi.runtime.runs import Observer
-from ringi.runtime.store import clock
+from ringi.runtime.clock import clock
 from ringi.runtime.telemetry import spans
 
 if TYPE_CHECKING:
@@ -38,17 +37,17 @@ def wanted() -> bool:
 
 
 @asynccontextmanager
-async def exporting(service: str) -> AsyncIterator[list[Observer]]:
-    """Yield the observer that sends spans, if any is wanted. Leaving sends those still queued."""
+async def exporting(service: str) -> AsyncIterator[None]:
+    """Send spans from this process, if that is wanted. Leaving sends those still queued."""
     global _tracer
     if not wanted():
-        yield []
+        yield
         return
     from ringi.runtime.telemetry.otel import Tracer
 
     tracer = _tracer = _tracer or Tracer(service)
     try:
-        yield [tracer.observe]
+        yield
     finally:
         await asyncio.to_thread(tracer.flush)
 
@@ -73,7 +72,13 @@ def calling(call_id: str) -> AbstractContextManager[object]:
     return _tracer.under(trace, spans.call_span_id(trace, call_id))
 
 
+def send_spans(run: Run, first: int) -> None:
+    """Those that end with the run's steps from `first` on."""
+    if _tracer and run.trace:
+        _tracer.send(run.trace, spans.spans_of(run, first, content=_tracer.content))
+
+
 def model_failed(run: Run, model: str, started: float, trouble: Trouble) -> None:
-    """A call that gave no reply is no step, so no observer would hear of it."""
+    """A call that gave no reply is no step, so no commit would tell of it."""
     if _tracer and run.trace:
         _tracer.send(run.trace, [spans.failed_call(run, model, started, clock(), trouble)])

@@ -5,20 +5,20 @@ import asyncio
 from ringi.agent import Agent
 from ringi.core.conversation import ToolSpec
 from ringi.planner.prompt import build_prompt
+from ringi.runtime.backend import Backend
 from ringi.runtime.catalogue import Catalogue
-from ringi.runtime.store import Store
 from ringi.tools import Tool
 
 
-class Prompts:
-    def __init__(self, agent: Agent, model: str, store: Store) -> None:
-        self.current = ""
-        """The hash of the prompt. Empty until every server has been described."""
+class CurrentPrompt:
+    def __init__(self, agent: Agent, model: str, backend: Backend) -> None:
+        self.hash = ""
+        """Empty until every server has been described."""
         self.problem: str | None = None
         self._agent = agent
         self._model = model
-        self._store = store
-        self._catalogues = [Catalogue(store, server) for server in agent.servers]
+        self._prompts = backend.prompts
+        self._catalogues = [Catalogue(backend.store, server) for server in agent.servers]
         self._built_from: list[str | None] | None = None
 
     async def refresh(self) -> None:
@@ -38,10 +38,10 @@ class Prompts:
             for item in self._agent.tools
             for spec in ([item.spec] if isinstance(item, Tool) else served[item.name])
         ]
-        self.current = await self._store.save_prompt(build_prompt(self._agent, self._model, specs))
+        self.hash = await self._prompts.save(build_prompt(self._agent, self._model, specs))
         self._built_from, self.problem = latest, None
 
-    async def wait_until_current(self) -> None:
+    async def wait(self) -> None:
         await self.refresh()
         while self.problem:
             await asyncio.sleep(0.1)
