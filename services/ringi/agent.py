@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from ringi.core.email import DEFAULT_CHARSETS
 from ringi.core.turns import HAND_OFF
 from ringi.errors import RingiError
 from ringi.mcp_server import McpServer, McpTool
@@ -44,7 +45,7 @@ class Agent:
     draft_checks: Sequence[Function] = ()
     """Each takes any of `text`, `output`, `email`, `thread` and `records`. A failure gets one turn
     to be repaired."""
-    charsets: Sequence[str] = ("utf_8", "cp932")
+    charsets: Sequence[str] = DEFAULT_CHARSETS
     """Tried on text attachments that do not declare one."""
 
     def __post_init__(self) -> None:
@@ -98,14 +99,18 @@ STOCK_DESK = "ringi.examples.stock_desk:agent"
 WEATHER = "ringi.examples.weather:agent"
 
 
+def module_in(target: str) -> str:
+    """People also write it as a path: `./desks/stock.py:agent`."""
+    return target.partition(":")[0].removesuffix(".py").replace("/", ".").lstrip(".") or "agent"
+
+
 def load_agent(target: str) -> Agent:
     """The agent at `module:name`, looking in the current folder first."""
-    module, _, name = target.partition(":")
-    module, name = module.removesuffix(".py").replace("/", ".").lstrip("."), name or "agent"
+    module, name = module_in(target), target.partition(":")[2] or "agent"
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.insert(0, here)
     try:
-        agent = getattr(import_module(module or "agent"), name, None)
+        agent = getattr(import_module(module), name, None)
     except ModuleNotFoundError as error:
         raise RingiError(
             f"Cannot import {target!r}: there is no module {error.name!r}. Name the agent as "

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
@@ -26,6 +27,10 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
     kind.topic: msgspec.json.Decoder(kind).decode
     for kind in (Outcome, ApprovalEvent, StepEvent, DeadLetter)
 }
+
+
+IDS_REMEMBERED = 200_000
+"""By a reader of events, to drop repeats. It may read for months, and this is 35 MB."""
 
 
 class Letter(NamedTuple):
@@ -93,12 +98,14 @@ class Client:
         """The messages of outgoing topics from now on, each once, as their types in `messages`."""
 
         async def read() -> AsyncIterator[Any]:
-            seen: set[str] = set()
+            seen: OrderedDict[str, None] = OrderedDict()
             while True:
                 for partition, records in (await reader.getmany(timeout_ms=1000)).items():
                     for message in map(decoders[partition.topic], (r.value for r in records)):
                         if message.id not in seen:
-                            seen.add(message.id)
+                            seen[message.id] = None
+                            if len(seen) > IDS_REMEMBERED:
+                                seen.popitem(last=False)
                             yield message
 
         decoders = {self.settings.topic(topic): _DECODERS[topic] for topic in topics}

@@ -19,6 +19,14 @@ def openers(services: Sequence[Service] = ALL) -> dict[Service, Opener]:
     return {name: getattr(module, f"open_{name}") for name, module in modules.items()}
 
 
+def preload(model: str) -> None:
+    """Import all that serving this model takes, for a caller with something else to wait for."""
+    from ringi.planner.providers import import_sdk
+
+    openers()
+    import_sdk(model)
+
+
 @asynccontextmanager
 async def serving(
     agent: Agent,

@@ -8,8 +8,8 @@ from aiokafka.admin import AIOKafkaAdminClient
 from pydantic import PositiveInt
 
 from ringi import Approval, Call, McpServer, RingiError, tool
-from ringi.evals import outages
 from ringi.evals.runner import Evaluation
+from ringi.runtime import outages
 from ringi.runtime.kafka.clients import connected
 from ringi.testing import http_error, tool_call
 from tests.world import agent_with, eventually

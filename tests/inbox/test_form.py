@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from ringi import tool
 from ringi.approval.inbox.form import Form
-from ringi.approval.inbox.text import as_json, exact, prose
+from ringi.approval.inbox.text import exact, prose, visible_json
 
 
 class Speed(Enum):
@@ -126,7 +126,9 @@ def test_an_untouched_form_is_no_edit_whatever_the_arguments(arguments: dict[str
 def test_a_hidden_character_in_an_argument_is_shown_by_its_number(hidden: str) -> None:
     shown = exact(f"12{hidden}34")
     assert hidden not in shown and f"U+{ord(hidden):04X}" in shown
-    assert hidden not in as_json(hidden) and msgspec.json.decode(as_json(hidden)) == hidden
+    assert (
+        hidden not in visible_json(hidden) and msgspec.json.decode(visible_json(hidden)) == hidden
+    )
 
 
 def test_ordinary_text_is_left_as_it_is_and_given_its_language() -> None:

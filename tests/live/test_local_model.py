@@ -10,7 +10,7 @@ import os
 import pytest
 
 from ringi.agent import STOCK_DESK
-from ringi.cli.timeline import summary
+from ringi.cli.steps import summary
 from ringi.core.announce import timeline
 from ringi.core.run import Run
 from ringi.serving import ALL

@@ -5,7 +5,8 @@ from functools import reduce
 import msgspec
 import pytest
 
-from ringi.mail import MAX_BYTES, NotAnEmail, draft_reply, present, read_email, to_eml
+from ringi.mail import MAX_BYTES, NotAnEmail, draft_reply, present, read_email
+from ringi.mail.eml import to_eml
 from tests.mail.building import CASES, event, file, html, message, multipart, part, plain, read
 
 

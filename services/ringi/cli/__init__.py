@@ -1,9 +1,9 @@
 """The `ringi` command. A command's module is imported only when that command runs."""
 
-import gc
 import sys
 from importlib import import_module
 
+from ringi.cli.importing import importing
 from ringi.errors import RingiError
 
 # Section → command → (module, summary). `ringi --help` is printed from this table alone.
@@ -62,13 +62,10 @@ def main() -> None:
 
 
 def _run(module: str, name: str, arguments: list[str]) -> None:
-    # Modules never become garbage. Searching them for it, now and at exit, is a fifth of a command.
-    gc.disable()
-    from typer.main import get_group
+    with importing():
+        from typer.main import get_group
 
-    app = import_module(f"ringi.cli.{module}").app
-    gc.freeze()
-    gc.enable()
+        app = import_module(f"ringi.cli.{module}").app
     try:
         get_group(app).commands[name].main(arguments, prog_name=f"ringi {name}")
     except RingiError as error:

@@ -6,9 +6,10 @@ from typing import Annotated
 import msgspec
 import typer
 
-from ringi.cli.output import AsJson, out, print_json
-from ringi.cli.running import Who, run
-from ringi.cli.timeline import compact, duration, fields
+from ringi.cli.options import AsJson, Limit, Who
+from ringi.cli.output import compact, duration, fields, out, print_json
+from ringi.cli.running import run
+from ringi.cli.stored import with_store
 from ringi.client import open_client
 from ringi.core.announce import when
 from ringi.core.base import Json
@@ -19,8 +20,7 @@ from ringi.errors import RingiError
 from ringi.runtime.clock import clock
 from ringi.runtime.indexes import count
 from ringi.runtime.reports.listing import pending
-from ringi.runtime.settings import load_settings
-from ringi.runtime.store import open_store
+from ringi.runtime.store import Store
 
 app = typer.Typer()
 
@@ -30,17 +30,14 @@ Key = Annotated[str | None, typer.Option(help="The key to sign with. By default,
 
 
 @app.command()
-def approvals(
-    limit: Annotated[int, typer.Option(min=0, help="0 for all.")] = 50, as_json: AsJson = False
-) -> None:
+def approvals(limit: Limit = 50, as_json: AsJson = False) -> None:
     """List the requests that wait for a person, oldest first."""
 
-    async def read() -> tuple[int, list[tuple[Run, OpenCall]]]:
-        async with open_store(load_settings()) as store:
-            total = await count(store, "approvals")
-            return total, await pending(store, limit or total)
+    async def read(store: Store) -> tuple[int, list[tuple[Run, OpenCall]]]:
+        total = await count(store, "approvals")
+        return total, await pending(store, limit or total)
 
-    total, waiting = run(read())
+    total, waiting = with_store(read)
     for found, call in waiting:
         if as_json:
             print_json(_summary(found, call))
@@ -72,7 +69,7 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Approve a request. Exactly the arguments shown, with any changes, are what runs."""
-    edit = run(_edit(approval_id, changes)) if changes else None
+    edit = _edit(approval_id, changes) if changes else None
     _decide(Decision(approval_id, "approve", by, edit, comment), key, as_json)
 
 
@@ -104,10 +101,9 @@ def _decide(decision: Decision, key: str | None, as_json: bool) -> None:
         out.print(f"{said[answer.type]}: {answer.tool} {compact(answer.arguments, 2**20)}")
 
 
-async def _edit(approval_id: str, changes: list[str]) -> Json:
+def _edit(approval_id: str, changes: list[str]) -> Json:
     """`--set code=007` is text if the argument is text, and `--set qty=40` is a number."""
-    async with open_store(load_settings()) as store:
-        found = await store.require(run_id_of(approval_id))
+    found = with_store(lambda store: store.require(run_id_of(approval_id)))
     current: Json = next((c.arguments for c in found.calls if c.approval_id == approval_id), {})
     edit: Json = {}
     for change in changes:

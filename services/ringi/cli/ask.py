@@ -2,18 +2,17 @@
 
 import os
 import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
 
 from ringi.agent import WEATHER, Agent, load_agent
 from ringi.cli.follow import Decider, Verdict, decider, follow, unless_blocked
-from ringi.cli.output import AsJson, err, out, plain, print_json
-from ringi.cli.running import Who, run
-from ringi.cli.timeline import outcome_panel
-from ringi.cli.trial import ModelName, isolate_from_deployments
+from ringi.cli.options import AsJson, ModelName, Who
+from ringi.cli.output import err, out, plain, print_json
+from ringi.cli.running import run
+from ringi.cli.steps import outcome_panel
+from ringi.cli.trial import isolate_from_deployments, throwaway_stack
 from ringi.client import open_client
 from ringi.core.base import Json
 from ringi.core.messages import ApprovalEvent, Outcome
@@ -21,7 +20,7 @@ from ringi.errors import RingiError
 from ringi.runtime.controls import Controls
 from ringi.runtime.keys import new_key
 from ringi.runtime.replicas import live_replicas
-from ringi.runtime.settings import LOCAL_ENV, Settings, load_settings
+from ringi.runtime.settings import LOCAL_ENV, Settings, load_settings, servers_are_named
 from ringi.runtime.store import open_store
 
 app = typer.Typer()
@@ -72,8 +71,7 @@ def _task(given: str) -> str:
 
 
 def _deployment() -> Settings | None:
-    named = os.environ.get("RINGI_KAFKA") or os.environ.get("RINGI_REDIS")
-    return load_settings() if named or LOCAL_ENV.exists() else None
+    return load_settings() if servers_are_named() or LOCAL_ENV.exists() else None
 
 
 async def _is_serving(settings: Settings, agent: Agent | None) -> bool:
@@ -87,7 +85,6 @@ async def _is_serving(settings: Settings, agent: Agent | None) -> bool:
 
 
 def _on_a_throwaway(agent: Agent, model: str | None, text: str, approve: bool, by: str) -> Outcome:
-    from ringi.local.stack import Stack
     from ringi.planner.service import provider_for
 
     isolate_from_deployments()
@@ -98,9 +95,9 @@ def _on_a_throwaway(agent: Agent, model: str | None, text: str, approve: bool, b
     run(provider_for(early.model or agent.model, early).aclose())
     run(_require_servers(agent))
     err.print(plain(f"Starting {agent.name} on a throwaway Kafka and Redis…"), style="dim")
-    with TemporaryDirectory(prefix="ringi-ask-") as folder, Stack(Path(folder)) as stack:
-        decide = _decider(approve, _refuse)
-        return run(_serve_and_ask(agent, load_settings(stack.env, **own), text, decide, by))
+    with throwaway_stack() as starting:
+        settings = load_settings(starting.result().env, **own)
+        return run(_serve_and_ask(agent, settings, text, _decider(approve, _refuse), by))
 
 
 async def _require_servers(agent: Agent) -> None:

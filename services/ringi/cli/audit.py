@@ -11,14 +11,12 @@ from typing import Annotated
 import msgspec
 import typer
 
-from ringi.approval.inbox.text import as_json as spelt_out
+from ringi.approval.inbox.text import visible_json
+from ringi.cli.options import Moment, check_period
 from ringi.cli.output import plain
-from ringi.cli.running import run
-from ringi.cli.runs import Moment
+from ringi.cli.stored import with_store
 from ringi.errors import RingiError
 from ringi.runtime.reports.audit import Row, rows
-from ringi.runtime.settings import load_settings
-from ringi.runtime.store import open_store
 
 app = typer.Typer()
 
@@ -40,14 +38,10 @@ def audit(
     """Export who decided what, when, and what then ran, with operators' actions. Oldest first."""
     if as_csv and as_json:
         raise RingiError("Give either --csv or --json, not both.")
-    if since is not None and until is not None and since >= until:
-        raise RingiError("--since must be earlier than --until.")
+    check_period(since, until)
 
-    async def export() -> None:
-        async with open_store(load_settings()) as store:
-            await (_write_csv if as_csv else _write_json)(rows(store, since, until))
-
-    run(export())
+    write = _write_csv if as_csv else _write_json
+    with_store(lambda store: write(rows(store, since, until)))
 
 
 async def _write_json(found: AsyncIterator[Row]) -> None:
@@ -79,7 +73,7 @@ def cell(value: object) -> str:
         case str():
             text = plain(value)
         case _:
-            text = spelt_out(value)
+            text = visible_json(value)
     if len(text) > MAX_CELL // 2 and len(units := text.encode("utf-16-le")) > 2 * MAX_CELL:
         text = units[: 2 * MAX_CELL].decode("utf-16-le", "ignore") + "… [cut: --json has it all]"
     return f"'{text}" if _NOT_READ_AS_TEXT.match(text) else text

@@ -6,12 +6,10 @@ from typing import Annotated
 
 import typer
 
-from ringi.cli.output import AsJson, out, plain, print_json, table
-from ringi.cli.running import run
-from ringi.cli.timeline import fields
-from ringi.runtime.reports.spending import Report, Spend, Totals, read_totals, report
-from ringi.runtime.settings import load_settings
-from ringi.runtime.store import open_store
+from ringi.cli.options import AsJson
+from ringi.cli.output import dollars, fields, out, plain, print_json, table
+from ringi.cli.stored import with_store
+from ringi.runtime.reports.spending import Report, Spend, read_totals, report
 
 app = typer.Typer()
 
@@ -33,11 +31,8 @@ def cost(
     last = (until or datetime.now(UTC)).date()
     first = last - timedelta(min(days, last.toordinal()) - 1)
 
-    async def read() -> Totals:
-        async with open_store(load_settings()) as store:
-            return await read_totals(store, first, last)
-
-    found = report(run(read()), first, last, volume)
+    totals = with_store(lambda store: read_totals(store, first, last))
+    found = report(totals, first, last, volume)
     if as_json:
         print_json(found)
     elif not found.by_day:
@@ -64,10 +59,10 @@ def _print_summary(found: Report) -> None:
     total, month = found.total, found.month
     tools = saved = unpriced = projected = None
     if (share := total.estimated_tools_share) is not None:
-        tools = f"about {share:.0%} of the cost, {_dollars(total.estimated_tools_usd)} (estimate)"
+        tools = f"about {share:.0%} of the cost, {dollars(total.estimated_tools_usd)} (estimate)"
     if total.turns > total.unpriced_turns:
         read = total.usage.cache_read_tokens / max(total.usage.input_tokens, 1)
-        saved = f"{_dollars(total.cache_saved_usd)}; {read:.0%} of input tokens came from the cache"
+        saved = f"{dollars(total.cache_saved_usd)}; {read:.0%} of input tokens came from the cache"
     if total.unpriced_turns:
         unpriced = (
             f"{total.unpriced_turns:,} of {total.turns:,} turns had no price or no token count. "
@@ -93,11 +88,5 @@ def _price(usd: Decimal | None, spend: Spend) -> str:
     if usd is None:
         return ""
     if not spend.unpriced_turns:
-        return _dollars(usd)
-    return f"at least {_dollars(usd)}" if usd else "unpriced"
-
-
-def _dollars(usd: Decimal) -> str:
-    """With enough places that a cheap model does not look free."""
-    places = 2 if abs(usd) >= 1 else max(4, 1 - usd.adjusted())
-    return f"{'-' if usd < 0 else ''}${abs(usd):,.{places}f}"
+        return dollars(usd)
+    return f"at least {dollars(usd)}" if usd else "unpriced"

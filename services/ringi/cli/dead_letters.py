@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
-from ringi.cli.output import AsJson, err, out, plain, print_json, print_rows, say
-from ringi.cli.running import Note, Who, run
-from ringi.cli.timeline import compact, fields
+from ringi.cli.options import AsJson, Limit, Note, Who
+from ringi.cli.output import compact, err, fields, out, plain, print_json, print_rows, say
+from ringi.cli.running import run
+from ringi.cli.stored import with_store
 from ringi.core.messages import DeadLetter
 from ringi.errors import RingiError
 from ringi.operations import dead_letters
 from ringi.operations.operator import Operator, operating
 from ringi.runtime.settings import load_settings
-from ringi.runtime.store import open_store
 
 commands = typer.Typer(help="List, show or redrive records that were set aside.")
 app = typer.Typer()
@@ -31,17 +31,12 @@ def _list_by_default(context: typer.Context) -> None:
 @commands.command("list")
 def list_letters(
     reason: Reason = None,
-    limit: Annotated[int, typer.Option(min=0, help="0 for all.")] = 50,
+    limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List dead letters, the most recently set aside first."""
 
-    async def read() -> list[dead_letters.Summary]:
-        settings = load_settings()
-        async with open_store(settings) as store:
-            return await dead_letters.latest(settings, store, limit, reason)
-
-    letters = run(read())
+    letters = with_store(lambda store: dead_letters.latest(load_settings(), store, limit, reason))
     if as_json:
         for letter in letters:
             print_json(letter)

@@ -5,7 +5,8 @@ from typing import Annotated, get_args
 import typer
 from rich.text import Text
 
-from ringi.cli.output import AsJson, out, plain, print_json, table
+from ringi.cli.options import AsJson
+from ringi.cli.output import out, plain, print_json, table
 from ringi.cli.running import run
 from ringi.core.run import Service
 from ringi.errors import RingiError

@@ -5,16 +5,16 @@ from typing import Annotated
 
 import typer
 
-from ringi.cli.output import out, say, table
-from ringi.cli.running import Note, Who, run
-from ringi.cli.timeline import compact, duration
+from ringi.cli.options import Note, Who
+from ringi.cli.output import compact, duration, out, say, table
+from ringi.cli.running import run
+from ringi.cli.stored import with_store
 from ringi.errors import RingiError
 from ringi.operations import erasure
 from ringi.operations.operator import Operator, operating
 from ringi.operations.topics import TopicFacts
 from ringi.runtime.clock import DAY
 from ringi.runtime.settings import Settings, load_settings
-from ringi.runtime.store import open_store
 
 app = typer.Typer()
 
@@ -39,16 +39,13 @@ def erase(
     """Remove every run of an address from Redis, for good, and say what remains elsewhere."""
     settings, operator, address = load_settings(), Operator(by, note), erasure.address_in(address)
 
-    async def count() -> int:
-        async with open_store(settings) as store:
-            return len(await erasure.runs_of(store, address))
-
     async def work() -> tuple[erasure.Erasure, Settings]:
         async with operating(settings, operator) as backend:
             return await erasure.erase(backend, operator, address, wait), backend.settings
 
     if sys.stdin.isatty() and not yes:
-        typer.confirm(f"Erase {run(count())} run(s) of {address!r}, for good?", abort=True)
+        found = with_store(lambda store: erasure.runs_of(store, address))
+        typer.confirm(f"Erase {len(found)} run(s) of {address!r}, for good?", abort=True)
     report, in_force = run(work())
 
     say(f"Erased {report.erased} run(s) of {address}, with their attachments and indexes.")

@@ -5,16 +5,16 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 from typer.main import get_command
 
-from ringi.cli.output import AsJson, err, out, plain, print_json
-from ringi.cli.running import AgentName, run, stop_signal, tune_for_serving
-from ringi.cli.trial import ModelName, isolate_from_deployments
+from ringi.cli.options import AgentName, AsJson, ModelName
+from ringi.cli.output import err, out, plain, print_json
+from ringi.cli.running import run, stop_signal, tune_for_serving
+from ringi.cli.trial import stand_in_model, throwaway_stack
 from ringi.errors import RingiError
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ringi.evals.report import Report, Trial
     from ringi.evals.runner import Evaluation
     from ringi.runtime.settings import Settings
+    from ringi.runtime.store import Store
 
 app = typer.Typer()
 _adding = typer.Typer(add_completion=False)
@@ -121,15 +122,13 @@ def add(
     name: Annotated[str | None, typer.Option(help="The case's name.")] = None,
 ) -> None:
     """Turn a finished run into a case, with its tool results as fixtures."""
+    from ringi.cli.stored import with_store
     from ringi.evals.recording import add_case, as_yaml, case_from
-    from ringi.runtime.settings import load_settings
-    from ringi.runtime.store import open_store
 
-    async def record() -> dict[str, Any]:
-        async with open_store(load_settings()) as store:
-            return case_from(await store.require(run_id), await store.media(run_id), name)
+    async def record(store: "Store") -> dict[str, Any]:
+        return case_from(await store.require(run_id), await store.media(run_id), name)
 
-    case = run(record())
+    case = with_store(record)
     if to:
         err.print(plain(f"Added {case['name']} to {add_case(case, to)}."), soft_wrap=True)
     else:
@@ -141,8 +140,9 @@ def add(
 
 
 def _cases_beside(target: str) -> Path:
-    module = target.partition(":")[0].removesuffix(".py").replace("/", ".").lstrip(".")
-    folder = Path(sys.modules[module or "agent"].__file__ or "").with_name("cases")
+    from ringi.agent import module_in
+
+    folder = Path(sys.modules[module_in(target)].__file__ or "").with_name("cases")
     if not folder.is_dir():
         raise RingiError(f"Name the cases to run, or put them in {folder}.")
     return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
@@ -156,16 +156,9 @@ def _servers(reuse: bool) -> Iterator[Callable[[], dict[str, str]]]:
         del os.environ[name]
     if reuse:
         yield dict
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    from ringi.local.stack import Stack
-
-    isolate_from_deployments()
-    with ExitStack() as cleanup, ThreadPoolExecutor() as pool:
-        folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="ringi-eval-")))
-        starting = pool.submit(cleanup.enter_context, Stack(folder))
-        yield lambda: starting.result().env
+    else:
+        with throwaway_stack() as starting:
+            yield lambda: starting.result().env
 
 
 @contextmanager
@@ -175,11 +168,8 @@ def _model(agent: "Agent", name: str | None, stand_in: bool) -> Iterator[dict[st
         return
     if name or "lookup_stock" not in dict(agent.allowed):
         raise RingiError("--stand-in plays stock-desk's model. It fits no other agent or --model.")
-    from ringi.examples.stock_desk import stand_in as rules
-    from ringi.testing import ScriptedModel
-
-    with ScriptedModel(rules.stand_in, record=False) as model:
-        yield model.env(rules.MODEL)
+    with stand_in_model() as env:
+        yield env
 
 
 async def _with_progress(evaluation: "Evaluation", settings: "Settings", total: int) -> "Report":

@@ -8,11 +8,11 @@ from typing import Any, Literal, TypeVar
 from rich.console import Console
 from rich.text import Text
 
-from ringi.cli.timeline import request_panel, status_text, summary
+from ringi.cli.steps import request_panel, status_text, summary
 from ringi.client import Client, Letter
 from ringi.core.messages import ApprovalEvent, Decision, Outcome, StepEvent
-from ringi.errors import RingiError
 from ringi.runtime.controls import Controls
+from ringi.runtime.outages import watch_model
 
 T = TypeVar("T")
 Verdict = Literal["approve", "reject"]
@@ -64,16 +64,14 @@ def decider(console: Console, *, ask: bool) -> Decider:
 
 
 async def unless_blocked(work: Coroutine[Any, Any, T], controls: Controls) -> T:
-    """A deployment waits days for its provider. Someone at a terminal wants to be told."""
-    task = asyncio.create_task(work)
+    """Do the work, or raise as soon as it is clear that the model cannot be used."""
+    working, watching = asyncio.create_task(work), asyncio.create_task(watch_model(controls))
     try:
-        while not (await asyncio.wait([task], timeout=0.5))[0]:
-            pause = (await controls.pauses()).get("provider")
-            if pause and (pause.trouble == "blocked" or pause.strikes >= 3):
-                raise RingiError(f"The model cannot be used: {pause.reason}")
-        return task.result()
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+        return working.result() if working.done() else watching.result()
     finally:
-        task.cancel()
+        working.cancel()
+        watching.cancel()
 
 
 async def _in_order(

@@ -8,9 +8,8 @@ import typer
 from ringi.approval.inbox.passes import MAX_SESSION_HOURS, SESSION_HOURS, Passes
 from ringi.approval.inbox.sessions import Sessions
 from ringi.cli.output import err, plain
-from ringi.cli.running import run
+from ringi.cli.stored import with_store
 from ringi.runtime.settings import load_settings
-from ringi.runtime.store import open_store
 
 app = typer.Typer()
 
@@ -32,17 +31,11 @@ def inbox(
     ] = False,
 ) -> None:
     """Print a link that signs one person in to the approval inbox."""
-    settings = load_settings()
-
-    async def close_all() -> None:
-        async with open_store(settings) as store:
-            await Sessions(store).close_all(person)
-
     if sign_out:
-        run(close_all())
+        with_store(lambda store: Sessions(store).close_all(person))
         err.print(f"{plain(person)} is signed out everywhere.")
         return
-    sys.stdout.write(Passes(settings).link(person, roles or (), key, hours) + "\n")
+    sys.stdout.write(Passes(load_settings()).link(person, roles or (), key, hours) + "\n")
     sys.stdout.flush()
     held = f"with the roles {', '.join(roles)}" if roles else "with no role"
     err.print(

@@ -8,11 +8,12 @@ from typing import Annotated
 import msgspec
 import typer
 
-from ringi.cli.output import AsJson, plain, print_json
+from ringi.cli.options import AsJson
+from ringi.cli.output import plain, print_json
 from ringi.core.base import Json
-from ringi.core.email import Email
+from ringi.core.email import DEFAULT_CHARSETS, Email
 from ringi.errors import RingiError
-from ringi.mail import DEFAULT_CHARSETS, NotAnEmail, present, read_email
+from ringi.mail import NotAnEmail, present, read_email
 from ringi.mail.files import Refused, read_files
 
 app = typer.Typer()

@@ -8,16 +8,17 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from ringi.cli.output import say
-from ringi.cli.running import Note, Who, run
-from ringi.cli.timeline import compact
+from ringi.cli.options import Note, Who
+from ringi.cli.output import compact, say
+from ringi.cli.running import run
 from ringi.core.announce import outcome
 from ringi.core.identity import run_id_of
+from ringi.core.messages import MAX_COMMENT
 from ringi.core.run import Run
 from ringi.core.steps import Result
 from ringi.errors import RingiError
 from ringi.operations import interventions
-from ringi.operations.operator import MAX_NOTE, Operator, operating
+from ringi.operations.operator import Operator, operating
 from ringi.runtime.backend import Backend
 from ringi.runtime.settings import load_settings
 
@@ -79,9 +80,9 @@ def resolve(
 
 def _as_result(text: str | None) -> Any:
     if text is not None and (
-        len(text) > MAX_NOTE or text != text.encode(errors="replace").decode()
+        len(text) > MAX_COMMENT or text != text.encode(errors="replace").decode()
     ):
-        raise RingiError(f"--result must be UTF-8 text of at most {MAX_NOTE} characters.")
+        raise RingiError(f"--result must be UTF-8 text of at most {MAX_COMMENT} characters.")
     # Only an object or a list: the order number 1E5 must not become 100000.0.
     with suppress(msgspec.DecodeError, RecursionError):
         return msgspec.json.decode(text or "", type=dict[str, Any] | list[Any])

@@ -3,17 +3,16 @@
 import re
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from decimal import Decimal
 
 import msgspec
-import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-MAX_TABLE = 200
+from ringi.core.base import as_text
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one value a line.")]
+MAX_TABLE = 200
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -25,6 +24,25 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 def plain(text: object) -> str:
     """Text that a terminal will show and not obey."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
+
+
+def compact(value: object, limit: int = 300) -> str:
+    return plain(as_text(value, limit))
+
+
+def dollars(usd: Decimal | None) -> str:
+    """With enough places that a cheap model does not look free."""
+    if usd is None:
+        return "unpriced"
+    places = 2 if abs(usd) >= 1 else max(4, 1 - usd.adjusted()) if usd else 4
+    return f"{'-' if usd < 0 else ''}${abs(usd):,.{places}f}"
+
+
+def duration(seconds: float) -> str:
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")):
+        if seconds >= size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{max(seconds, 0) * 1000:.0f} ms"
 
 
 def say(text: str) -> None:
@@ -43,6 +61,16 @@ def table(*columns: str, title: str | None = None) -> Table:
     grid = Table(title=title, title_justify="left", box=None, pad_edge=False, header_style="bold")
     for column in columns:
         grid.add_column(column, overflow="fold")
+    return grid
+
+
+def fields(*rows: tuple[str, object]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in rows:
+        if value:
+            grid.add_row(name, plain(value))
     return grid
 
 

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from ringi.cli.output import err, say
-from ringi.cli.running import Note, Who, run
-from ringi.cli.timeline import duration
+from ringi.cli.options import Note, Who
+from ringi.cli.output import duration, err, say
+from ringi.cli.running import run
 from ringi.operations.operator import Operator
 from ringi.operations.pauses import Scope, switch
 from ringi.runtime.clock import clock

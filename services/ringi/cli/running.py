@@ -2,31 +2,18 @@
 
 import asyncio
 import gc
-import getpass
 import resource
 import signal
 from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-import typer
 import uvloop
 
 from ringi.errors import RingiError
 from ringi.runtime.telemetry.logs import configure_logs
 
 T = TypeVar("T")
-
-AgentName = Annotated[
-    str, typer.Argument(metavar="MODULE:AGENT", help="The agent, such as agent:agent.")
-]
-Who = Annotated[
-    str,
-    typer.Option(
-        "--by", envvar="RINGI_USER", default_factory=getpass.getuser, help="Who is doing this."
-    ),
-]
-Note = Annotated[str | None, typer.Option(help="Why. It is recorded with your name.")]
 
 
 def run(work: Coroutine[Any, Any, T], *, log_level: str = "error") -> T:

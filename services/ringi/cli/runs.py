@@ -1,42 +1,24 @@
 """`ringi runs` and `ringi show`."""
 
-import re
 import sys
-from datetime import datetime
 from typing import Annotated
 
 import typer
 from rich.text import Text
 
-from ringi.cli.output import AsJson, out, plain, print_json, print_rows, table
-from ringi.cli.running import run
-from ringi.cli.timeline import dollars, duration, fields, outcome_panel, status_text, summary
+from ringi.cli.options import AsJson, Limit, Moment, check_period
+from ringi.cli.output import dollars, duration, fields, out, plain, print_json, print_rows, table
+from ringi.cli.steps import outcome_panel, status_text, summary
+from ringi.cli.stored import with_store
 from ringi.core.announce import outcome, timeline, when
 from ringi.core.base import Json, clip
 from ringi.core.identity import run_id_of
 from ringi.core.run import Run, State
 from ringi.errors import RingiError
-from ringi.runtime.clock import clock
 from ringi.runtime.reports.listing import find
-from ringi.runtime.settings import load_settings
-from ringi.runtime.store import open_store
+from ringi.runtime.store import Store
 
 app = typer.Typer()
-
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_TIME_HELP = "An ISO date or time (local unless it says), or how long ago: 30m, 2h, 7d."
-
-
-def moment(text: str) -> float:
-    if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", text):
-        return clock() - float(ago[1]) * _UNITS[ago[2]]
-    try:
-        return datetime.fromisoformat(text).timestamp()
-    except (ValueError, OverflowError):
-        raise typer.BadParameter(f"{text!r} is not a time. {_TIME_HELP}") from None
-
-
-Moment = Annotated[float | None, typer.Option(parser=moment, metavar="TIME", help=_TIME_HELP)]
 
 
 @app.command()
@@ -50,33 +32,31 @@ def runs(
     ] = False,
     since: Moment = None,
     until: Moment = None,
-    limit: Annotated[int, typer.Option(min=0, help="0 for all.")] = 50,
+    limit: Limit = 50,
     steps: Annotated[
         bool, typer.Option("--steps", help="Export their steps as JSON Lines.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    if since is not None and until is not None and since > until:
-        raise RingiError("--since must be earlier than --until.")
+    check_period(since, until)
     rows: list[tuple[str | Text, ...]] = []
 
-    async def read() -> None:
+    async def read(store: Store) -> None:
         listed = 0
-        async with open_store(load_settings()) as store:
-            async for found in find(
-                store,
-                states=[status] if status else (),
-                reason=reason,
-                address=sender and sender.strip(" <>"),
-                email_id=email_id and email_id.strip(),
-                unresolved=unresolved,
-                since=float("-inf") if since is None else since,
-                until=float("inf") if until is None else until,
-            ):
-                write(found)
-                if (listed := listed + 1) == limit:
-                    break
+        async for found in find(
+            store,
+            states=[status] if status else (),
+            reason=reason,
+            address=sender and sender.strip(" <>"),
+            email_id=email_id and email_id.strip(),
+            unresolved=unresolved,
+            since=float("-inf") if since is None else since,
+            until=float("inf") if until is None else until,
+        ):
+            write(found)
+            if (listed := listed + 1) == limit:
+                break
 
     def write(found: Run) -> None:
         row = _summary(found)
@@ -88,7 +68,7 @@ def runs(
         started = f"{row['time'].astimezone():%m-%d %H:%M:%S}"
         rows.append((found.id, started, status_text(found.state), *texts))
 
-    run(read())
+    with_store(read)
     if rows:
         print_rows(("Run", "Started", "Status", "Reason", "From", "Subject"), rows, limit)
     elif not (steps or as_json):
@@ -104,14 +84,10 @@ def show(
 ) -> None:
     """Show a run: its email, every step, and its outcome."""
 
-    async def load() -> Run:
-        async with open_store(load_settings()) as store:
-            return await store.require(run_id_of(run_id))
-
-    found = run(load())
+    found = with_store(lambda store: store.require(run_id_of(run_id)))
     ended = outcome(found) if found.ending else None
     if eml:
-        from ringi.mail import to_eml
+        from ringi.mail.eml import to_eml
 
         if not ended or not ended.draft:
             raise RingiError(f"Run {found.id} has no draft: it is {found.state}.")
@@ -134,7 +110,7 @@ def _summary(found: Run) -> Json:
         "time": when(found.received.at),
         "status": found.state,
         "reason": found.ending and found.ending.reason,
-        "email_id": email.id or email.message_id,
+        "email_id": email.own_id,
         "from": email.sender,
         "subject": email.subject,
         "model_turns": found.turns,

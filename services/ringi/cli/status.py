@@ -7,9 +7,9 @@ import typer
 from aiokafka.errors import KafkaError
 from rich.table import Table
 
-from ringi.cli.output import AsJson, out, plain, print_json, table
+from ringi.cli.options import AsJson
+from ringi.cli.output import duration, fields, out, plain, print_json, table
 from ringi.cli.running import run
-from ringi.cli.timeline import duration, fields
 from ringi.errors import RingiError
 from ringi.runtime.controls import Pause
 from ringi.runtime.kafka.lag import Lag, measure_lag

@@ -8,7 +8,8 @@ import msgspec
 import typer
 
 from ringi.agent import Agent, load_agent
-from ringi.cli.output import AsJson, err, out, plain, print_json, table
+from ringi.cli.options import AsJson
+from ringi.cli.output import err, out, plain, print_json, table
 from ringi.executor.survey import ServerReport, check_servers, tools_of
 from ringi.planner.prompt import build_prompt
 from ringi.planner.providers import strict_tools

@@ -5,10 +5,9 @@ from importlib.resources import files
 from rich.console import Console
 from rich.text import Text
 
-import ringi.planner.providers.anthropic  # noqa: F401 (the slowest import, made while Kafka starts)
 from ringi.cli.follow import decider, follow, unless_blocked
 from ringi.cli.output import err, out, plain, print_json
-from ringi.cli.timeline import outcome_panel
+from ringi.cli.steps import outcome_panel
 from ringi.client import open_client
 from ringi.examples.stock_desk import agent
 from ringi.runtime.controls import Controls

@@ -3,16 +3,13 @@
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Annotated
-
-import typer
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ringi.cli.output import err
-
-ModelName = Annotated[
-    str | None, typer.Option("--model", help="A real model, such as anthropic:claude-sonnet-5-6.")
-]
+from ringi.local.stack import Stack
 
 
 def isolate_from_deployments() -> None:
@@ -24,18 +21,43 @@ def isolate_from_deployments() -> None:
 
 
 @contextmanager
+def throwaway_stack() -> Iterator[Future[Stack]]:
+    """Kafka and Redis on data that is deleted afterwards.
+
+    They start in the background, since the services take as long to import.
+    """
+    isolate_from_deployments()
+    with ExitStack() as cleanup, ThreadPoolExecutor() as pool:
+        stack = Stack(Path(cleanup.enter_context(TemporaryDirectory(prefix="ringi-"))))
+
+        def start() -> Stack:
+            cleanup.enter_context(stack)
+            cleanup.callback(stack.kill)  # A clean shutdown takes seconds, for data nobody wants.
+            return stack
+
+        yield pool.submit(start)
+
+
+@contextmanager
+def stand_in_model() -> Iterator[dict[str, str]]:
+    """The settings for stock-desk's stand-in, which serves while the block lasts."""
+    from ringi.examples.stock_desk.stand_in import MODEL, stand_in
+    from ringi.testing import ScriptedModel
+
+    with ScriptedModel(stand_in, record=False) as model:
+        yield model.env(MODEL)
+
+
+@contextmanager
 def stock_desk_model(name: str | None) -> Iterator[dict[str, str]]:
     """The settings for the named model, or else for the stand-in."""
     if name:
         yield {"RINGI_MODEL": name}
         return
-    from ringi.examples.stock_desk.stand_in import MODEL, stand_in
-    from ringi.testing import ScriptedModel
-
     err.print(
         "The model here is a rule-based stand-in on loopback, not an LLM. Everything else is real. "
         "For a real model, pass --model anthropic:claude-sonnet-5-6.",
         style="yellow",
     )
-    with ScriptedModel(stand_in, record=False) as model:
-        yield model.env(MODEL)
+    with stand_in_model() as env:
+        yield env

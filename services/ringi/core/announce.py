@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from ringi.core import messages as m
-from ringi.core.base import Json, clip
+from ringi.core.base import Json, as_text, clip
 from ringi.core.events import Event, Requested
 from ringi.core.run import OpenCall, Run
 from ringi.core.steps import Action, ApprovalStep, Ending, Note, Result, Turn
@@ -174,8 +174,7 @@ def _envelope(
     run: Run, seq: int, kind: str, at: float
 ) -> tuple[str, datetime, str, str, int, str | None, Json]:
     email = run.email
-    email_id = email.id or email.message_id
-    return f"{run.id}-{seq}-{kind}", when(at), run.agent, run.id, seq, email_id, email.metadata
+    return f"{run.id}-{seq}-{kind}", when(at), run.agent, run.id, seq, email.own_id, email.metadata
 
 
 def _context_for(run: Run, step: ApprovalStep, events: Sequence[Event]) -> m.RequestContext | None:
@@ -187,5 +186,5 @@ def _context_for(run: Run, step: ApprovalStep, events: Sequence[Event]) -> m.Req
 
 
 def _brief(result: Any) -> Any:
-    text = result if isinstance(result, str) else msgspec.json.encode(result).decode()
-    return result if len(text) <= EXCERPT else clip(text, EXCERPT)
+    text = as_text(result, EXCERPT)
+    return result if len(text) <= EXCERPT else text

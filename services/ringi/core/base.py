@@ -29,3 +29,12 @@ def clip(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return f"{text[:limit]}… [cut: {len(text) - limit} more characters]"
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def as_text(value: object, limit: int) -> str:
+    """Text as it is and anything else as JSON, clipped."""
+    return clip(value if isinstance(value, str) else as_json(value), limit)

@@ -6,6 +6,9 @@ import msgspec
 
 from ringi.core.base import Json, Value
 
+DEFAULT_CHARSETS = ("utf-8", "cp932")
+"""Tried on a text attachment that declares none."""
+
 
 class Attachment(Value, frozen=True):
     """A file in an email. The model gets its `text` or its `data`, or is told why it cannot."""
@@ -46,6 +49,10 @@ class Email(Value, frozen=True):
     unreadable: str | None = None
     """Why the text cannot be trusted. Such an email never reaches the model."""
     metadata: Json = {}
+
+    @property
+    def own_id(self) -> str | None:
+        return self.id or self.message_id
 
     @property
     def reply_address(self) -> str | None:

@@ -64,7 +64,7 @@ def listings(run: Run) -> set[Listing]:
 def lookups(run: Run) -> set[Listing]:
     """The indexes that follow from the email. Their names are hashed, like everything in a key."""
     email, started = run.email, run.received.at
-    names = [by_email_id(name) for name in {email.id or email.message_id} if name]
+    names = [by_email_id(email.own_id)] if email.own_id else []
     listed: set[Listing] = set()
     if who := correspondent_of(email):
         listed.add((f"from:{who}", run.id, run.received.sent_at))

@@ -29,7 +29,7 @@ def run_id_for(prefix: str, email: Email, place: str) -> str:
     `place` names the record that carried it, and stands in when the email has no name of its own.
     """
     who = correspondent_of(email)
-    name = email.id or email.message_id
+    name = email.own_id
     own = digest(prefix, who or "", "named" if name else "placed", name or place, size=12)
     return who[0] + own[1:] if who else own
 

@@ -24,6 +24,11 @@ Topic = Literal[
 ]
 
 
+MAX_PERSON = 320
+"""Characters in the name of an approver or an operator."""
+MAX_COMMENT = 4000
+
+
 class Decision(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A person's answer to an approval request, signed in the `ringi-signature` header.
 
@@ -32,10 +37,10 @@ class Decision(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
 
     approval_id: str
     decision: Literal["approve", "reject"]
-    by: Annotated[str, Meta(min_length=1, max_length=320, pattern=r"\S")]
+    by: Annotated[str, Meta(min_length=1, max_length=MAX_PERSON, pattern=r"\S")]
     arguments: Json | None = None
     """An edit. Arguments that it leaves out keep their values."""
-    comment: Annotated[str, Meta(max_length=4000)] | None = None
+    comment: Annotated[str, Meta(max_length=MAX_COMMENT)] | None = None
 
 
 class Effect(Struct, frozen=True):

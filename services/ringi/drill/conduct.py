@@ -85,7 +85,7 @@ async def _gather_evidence(
     # The broker's clock: a producer's own would date a message from before the outage it sat out.
     stack.kafka.config["log.message.timestamp.type"] = "LogAppendTime"
     cleanup.enter_context(stack)
-    cleanup.callback(stack.kafka.kill)  # A clean shutdown takes seconds, for data nobody wants.
+    cleanup.callback(stack.kill)  # A clean shutdown takes seconds, for data nobody wants.
     model = cleanup.enter_context(ScriptedModel(workload.reply, record=False))
     # A request that the model refuses already shows, as a `model_error` hand-off.
     cleanup.callback(model.violations.clear)

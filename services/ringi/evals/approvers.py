@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
-from ringi.core.base import clip
+from ringi.core.base import as_text
 from ringi.core.messages import Decision
 from ringi.core.run import Halt, OpenCall, Run
 from ringi.core.steps import ApprovalStep
@@ -33,7 +31,7 @@ class Approvers:
             if (call.approval_id, votes) in self._sent:
                 continue
             if not (scripted := self._script_for(call)):
-                shown = clip(msgspec.json.encode(call.arguments).decode(), 300)
+                shown = as_text(call.arguments, 300)
                 return Halt(UNDECIDED, f"No scripted decision covers {call.tool} {shown}.")
             if scripted.decision == "expire":
                 return Halt("approval_expired", f"Nobody decided on {call.tool} in time.")

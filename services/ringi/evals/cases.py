@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from ringi.core.base import Json
+from ringi.core.messages import MAX_COMMENT
 from ringi.core.steps import OutcomeStatus, ResultStatus
 from ringi.evals.documents import listed
 
@@ -92,7 +93,7 @@ class ScriptedDecision(Part):
     decision: Literal["approve", "reject", "expire"]
     tool: str | None = None
     edit: Json | None = None
-    comment: Annotated[Text, Field(max_length=4000)] | None = None
+    comment: Annotated[Text, Field(max_length=MAX_COMMENT)] | None = None
 
     @model_validator(mode="after")
     def _edits_only_to_approve(self) -> Self:

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import msgspec
 from pydantic_core import to_jsonable_python
 
 from ringi.agent import Agent
-from ringi.core.base import Json, clip
+from ringi.core.base import Json, as_text
 from ringi.errors import NotPerformed
 from ringi.evals.cases import Fixture
 from ringi.evals.matching import fits
@@ -65,9 +64,9 @@ def _replaced(tool: Tool, of_run: Mapping[str, Fixtures]) -> Tool:
 
     async def run(**values: Any) -> Any:
         call: Call = values.pop(_CALL)
-        fixtures, arguments = of_run[call.run_id], _as_json(values)
+        fixtures, arguments = of_run[call.run_id], _arguments_in(values)
         if not (fixture := fixtures.find(tool.name, arguments, use=True)):
-            shown = clip(msgspec.json.encode(arguments).decode(), 300)
+            shown = as_text(arguments, 300)
             fixtures.missing.append(f"No fixture covers {tool.name} {shown}.")
             raise NotPerformed("This tool is not available for these arguments.")
         fixtures.answered[call.id] = fixture
@@ -79,7 +78,9 @@ def _replaced(tool: Tool, of_run: Mapping[str, Fixtures]) -> Tool:
     async def recheck(**facts: Any) -> str | None:
         call = facts["call"]
         fixtures = of_run[call.run_id]
-        arguments = _as_json({name: value for name, value in facts.items() if value is not call})
+        arguments = _arguments_in(
+            {name: value for name, value in facts.items() if value is not call}
+        )
         fixture = fixtures.find(tool.name, arguments, use=False)
         if fixture and fixture.real:
             return await tool.hooks["recheck"].problem(facts, tool.timeout)
@@ -118,6 +119,6 @@ def _act(fixture: Fixture, arguments: Json) -> Any:
     return arguments | fixture.returns if fixture.echo else fixture.returns
 
 
-def _as_json(values: Json) -> Json:
+def _arguments_in(values: Json) -> Json:
     arguments: Json = to_jsonable_python(values, by_alias=True, round_trip=True, fallback=str)
     return arguments

@@ -19,7 +19,6 @@ from ringi.core.run import Halt, Run
 from ringi.errors import RingiError
 from ringi.evals.approvers import Approvers
 from ringi.evals.fixtures import Fixtures, with_fixtures
-from ringi.evals.outages import watch_model, watch_servers
 from ringi.evals.report import CaseResult, Report, Trial, totals_of
 from ringi.evals.sandbox import sandbox
 from ringi.evals.scorers import apply_scorers, load_scorer
@@ -28,6 +27,7 @@ from ringi.evals.suite import Entry
 from ringi.evals.vetting import option, vet
 from ringi.planner.service import open_planner
 from ringi.runtime.backend import Backend, open_backend
+from ringi.runtime.outages import watch_model, watch_servers
 from ringi.runtime.runs import Runs
 from ringi.runtime.settings import Settings
 from ringi.serving import serving
@@ -104,6 +104,7 @@ class Evaluation:
         async with AsyncExitStack() as stack:
             self._client = await stack.enter_async_context(open_client(settings))
             self._backend = await stack.enter_async_context(open_backend(settings))
+            controls = self._backend.controls
             listening = self._client.events("outcomes", "approvals", "dead-letters")
             events = await stack.enter_async_context(listening)
             port = await stack.enter_async_context(serving(agent, settings, planner=planner))
@@ -113,7 +114,7 @@ class Evaluation:
                 async with asyncio.TaskGroup() as group:
                     watches = [
                         group.create_task(self._listen(events)),
-                        group.create_task(watch_model(self._backend, lambda: bool(self._trials))),
+                        group.create_task(watch_model(controls, lambda: bool(self._trials))),
                         group.create_task(watch_servers(port)),
                     ]
                     lanes = (self._work(queue, on_trial) for _ in range(self._concurrency))

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ringi.core.base import clip
+from ringi.core.base import as_json, as_text, clip
 from ringi.core.run import Run
 from ringi.core.steps import ApprovalStep, Ending, Result, Turn
 from ringi.core.turns import HAND_OFF
@@ -81,7 +81,7 @@ def score(
 
 
 def shown(value: Any) -> str:
-    return clip(value if isinstance(value, str) else _json(value), 400)
+    return as_text(value, 400)
 
 
 def _ending_failures(expect: Expectations, ending: Ending) -> Iterator[str]:
@@ -169,4 +169,4 @@ def _pattern(pattern: CallPattern) -> str:
 
 
 def _json(value: Any) -> str:
-    return clip(msgspec.json.encode(value).decode(), 400)
+    return clip(as_json(value), 400)

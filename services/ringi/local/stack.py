@@ -41,6 +41,11 @@ class Stack:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
+    def kill(self) -> None:
+        """End both servers with SIGKILL."""
+        self.kafka.kill()
+        self.redis.kill()
+
     def _lock(self) -> IO[str]:
         try:
             self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,13 +1,12 @@
 """Real email in, a sendable reply out. Only `files` does I/O."""
 
 from ringi.mail.event import EMAIL_TYPE, EmailEvent, check_event_type
-from ringi.mail.limits import DEFAULT_CHARSETS, MAX_BYTES, NotAnEmail
+from ringi.mail.limits import MAX_BYTES, NotAnEmail
 from ringi.mail.presentation import present
 from ringi.mail.reading import read_email
-from ringi.mail.reply import draft_reply, run_of_message_id, to_eml
+from ringi.mail.reply import draft_reply, run_of_message_id
 
 __all__ = [
-    "DEFAULT_CHARSETS",
     "EMAIL_TYPE",
     "MAX_BYTES",
     "EmailEvent",
@@ -17,5 +16,4 @@ __all__ = [
     "present",
     "read_email",
     "run_of_message_id",
-    "to_eml",
 ]

@@ -2,8 +2,8 @@
 
 import binascii
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 
 from ringi.core.base import Json, clip
@@ -39,8 +39,8 @@ class Contents:
         self.files = Attachments(charsets)
         self.forwards: list[tuple[Headers, str]] = []
         self.unreadable: str | None = None
-        self.parts = 0
-        self.depth = 0
+        self._parts = 0
+        self._depth = 0
         self.flowed = 0
         self._parsed = self._headers = 0
         self._html_left = 2 * MAX_HTML
@@ -48,13 +48,21 @@ class Contents:
     def fail(self, what: str, why: object) -> None:
         self.unreadable = self.unreadable or f"{what} {why}."
 
+    @contextmanager
+    def deeper(self) -> Iterator[None]:
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+
     def count_part(self) -> None:
-        self.parts += 1
-        check_structure(self.parts, self.depth)
+        self._parts += 1
+        check_structure(self._parts, self._depth)
 
     def count_message(self, size: int, header_size: int) -> None:
         """Each message inside another is parsed again, so depth multiplies the cost of size."""
-        check_structure(self.parts, self.depth)
+        check_structure(self._parts, self._depth)
         self._parsed += size
         self._headers += header_size
         check_headers(max(header_size, self._headers // 4))

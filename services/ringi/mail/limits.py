@@ -2,8 +2,6 @@
 
 from ringi.errors import RingiError
 
-DEFAULT_CHARSETS = ("utf-8", "cp932")
-
 # Past these, the record is refused.
 MAX_BYTES = 36 * 2**20  # 25 MB of attachments, as base64 in lines
 MAX_HEADER_BYTES = 256 * 2**10

@@ -54,30 +54,35 @@ def open_container(contents: Contents, name: str, content_type: str, data: bytes
     """Read a file that holds a message or other files. False if it is not one."""
     declared = bare_type(content_type)
     is_attached = declared in ("message/rfc822", "message/global") or name.lower().endswith(".eml")
-    contents.depth += 1
     try:
-        if is_attached and is_message(data):
-            place = len(contents.forwards)
-            contents.forwards.insert(place, _read(contents, data))
-            note = "This message is shown at the end of the body."
-            contents.files.add_text(name or "forwarded.eml", "message/rfc822", len(data), note)
-            return True
-        if not data.startswith(TNEF_SIGNATURE):
-            return False
-        for inner_name, inner in open_tnef(data):
-            contents.count_part()
-            if inner is None:
-                contents.files.add_unseen(inner_name, "", 0, "is an Outlook item")
+        with contents.deeper():
+            if is_attached and is_message(data):
+                _open_forward(contents, name, data)
+            elif data.startswith(TNEF_SIGNATURE):
+                _open_winmail(contents, name, declared, data)
             else:
-                contents.attach(inner_name, "", inner)
-        why = "is Outlook's formatted copy of the body; any files in it are listed separately"
-        contents.files.add_unseen(name, declared, len(data), why)
-        return True
+                return False
     except (ParseError, Unreadable):
         contents.files.add_unseen(name, declared, len(data), "is damaged")
-        return True
-    finally:
-        contents.depth -= 1
+    return True
+
+
+def _open_forward(contents: Contents, name: str, data: bytes) -> None:
+    place = len(contents.forwards)  # Ahead of any that it holds.
+    contents.forwards.insert(place, _read(contents, data))
+    note = "This message is shown at the end of the body."
+    contents.files.add_text(name or "forwarded.eml", "message/rfc822", len(data), note)
+
+
+def _open_winmail(contents: Contents, name: str, declared: str, data: bytes) -> None:
+    for inner_name, inner in open_tnef(data):
+        contents.count_part()
+        if inner is None:
+            contents.files.add_unseen(inner_name, "", 0, "is an Outlook item")
+        else:
+            contents.attach(inner_name, "", inner)
+    why = "is Outlook's formatted copy of the body; any files in it are listed separately"
+    contents.files.add_unseen(name, declared, len(data), why)
 
 
 def _without_preamble(raw: bytes) -> bytes:
@@ -132,13 +137,10 @@ def _walk(contents: Contents, part: PyLazyMimePart) -> str:
         return _leaf(contents, part)
     if not part.children:
         contents.fail("The body", "is damaged: its MIME boundary appears nowhere in it")
-    contents.depth += 1
-    try:
+    with contents.deeper():
         if part.content_type == "multipart/alternative":
             return _alternatives(contents, part.children)
         return "\n\n".join(filter(str.strip, (_walk(contents, child) for child in part.children)))
-    finally:
-        contents.depth -= 1
 
 
 def _alternatives(contents: Contents, forms: list[PyLazyMimePart]) -> str:
@@ -210,14 +212,12 @@ def _file_name(part: PyLazyMimePart) -> str:
 
 
 def _signed(contents: Contents, data: bytes) -> str:
-    contents.depth += 1
     try:
-        return _read(contents, open_smime(data))[1]
+        with contents.deeper():
+            return _read(contents, open_smime(data))[1]
     except Unreadable as error:
         contents.fail("The email", error)
         return ""
-    finally:
-        contents.depth -= 1
 
 
 def _is_body(part: PyLazyMimePart) -> bool:

@@ -4,9 +4,9 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 
-from ringi.core.email import Email
+from ringi.core.email import DEFAULT_CHARSETS, Email
 from ringi.mail.event import read_event
-from ringi.mail.limits import DEFAULT_CHARSETS, NotAnEmail, check_size
+from ringi.mail.limits import NotAnEmail, check_size
 
 RFC822 = "message/rfc822"
 JSON = "application/json"

@@ -8,6 +8,7 @@ import msgspec
 
 from ringi.core.filing import AuditRecord, day_of
 from ringi.core.identity import SHARDS
+from ringi.core.messages import MAX_COMMENT, MAX_PERSON
 from ringi.core.steps import Action
 from ringi.errors import RingiError
 from ringi.runtime.backend import Backend, open_backend
@@ -16,19 +17,16 @@ from ringi.runtime.replicas import with_fleet_periods
 from ringi.runtime.settings import Settings
 from ringi.runtime.store import Store, open_store
 
-MAX_NAME = 320
-MAX_NOTE = 4000
-
 
 class Operator(NamedTuple):
     by: str
     note: str | None = None
 
     def check(self) -> None:
-        if not 0 < len(self.by.strip()) <= MAX_NAME:
-            raise RingiError(f"--by must name a person, in at most {MAX_NAME} characters.")
-        if len(self.note or "") > MAX_NOTE:
-            raise RingiError(f"--note must be at most {MAX_NOTE} characters.")
+        if not 0 < len(self.by.strip()) <= MAX_PERSON:
+            raise RingiError(f"--by must name a person, in at most {MAX_PERSON} characters.")
+        if len(self.note or "") > MAX_COMMENT:
+            raise RingiError(f"--note must be at most {MAX_COMMENT} characters.")
         try:
             f"{self.by}{self.note}".encode()
         except UnicodeError:

@@ -4,8 +4,7 @@ Models bind their thinking to everything before it, so the same steps must alway
 bytes. Changing any wording here breaks the runs that are in progress during an upgrade.
 """
 
-import msgspec
-
+from ringi.core.base import as_json
 from ringi.core.conversation import (
     Media,
     Message,
@@ -50,7 +49,7 @@ def _told(result: Result, ref: str, shown: list[Media]) -> ToolResult:
     told = result.result
     if notes:
         told = {"note": " ".join(notes), "arguments": result.arguments, "result": told}
-    text = told if isinstance(told, str) and told else msgspec.json.encode(told).decode()
+    text = told if isinstance(told, str) and told else as_json(told)
     # A request past a provider's limits would be refused, on this turn and on every later one.
     if (media := result.media) and not _fits([*shown, *media]):
         text, media = f"{text}\n[Its pictures are left out: you have been shown too many.]", ()

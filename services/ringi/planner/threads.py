@@ -4,9 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from html import escape
 
-import msgspec
-
-from ringi.core.base import clip
+from ringi.core.base import as_json, clip
 from ringi.core.email import Email
 from ringi.core.events import Halted
 from ringi.core.filing import threads_of
@@ -64,7 +62,7 @@ def _exchange(run: Run) -> str:
     parts = [("email", "[unreadable]" if run.email.unreadable else run.email.new_text)]
     for tool, arguments, status, result in writes:
         write = {"tool": tool, "arguments": arguments, "status": status, "result": result}
-        parts.append(("write", msgspec.json.encode(write).decode()))
+        parts.append(("write", as_json(write)))
     if ending and ending.draft:
         parts.append(("our_reply", ending.draft.text))
     else:

@@ -129,14 +129,16 @@ class Settings(BaseSettings):
         return f"{self.topic_prefix}.{name}"
 
 
+def servers_are_named() -> bool:
+    return bool(os.environ.get("RINGI_KAFKA") or os.environ.get("RINGI_REDIS"))
+
+
 def load_settings(env: Mapping[str, str] | None = None, **overrides: Any) -> Settings:
     """The environment's settings, overridden by the `RINGI_*` names in `env`, then by keyword."""
     given = {name.removeprefix("RINGI_").lower(): value for name, value in (env or {}).items()}
     overrides = given | overrides
     # Half of a laptop's settings must never be mixed into a real deployment's.
-    configured = overrides.keys() & {"kafka", "redis"} or any(
-        os.environ.get(name) for name in ("RINGI_KAFKA", "RINGI_REDIS")
-    )
+    configured = overrides.keys() & {"kafka", "redis"} or servers_are_named()
     try:
         settings = Settings(_env_file=None if configured else LOCAL_ENV, **overrides)
     except SettingsError as error:

@@ -1,8 +1,6 @@
 """What the server's two OpenAI protocols share."""
 
-import msgspec
-
-from ringi.core.base import Json
+from ringi.core.base import Json, as_json
 from ringi.core.conversation import ERROR_MARK, Usage
 from ringi.testing.replies import Fault, ScriptedCall
 from ringi.testing.schema_rules import check_openai
@@ -42,7 +40,7 @@ def read_result(transcript: Transcript, ref: str, content: str | list[Json]) -> 
 
 def function(call: ScriptedCall) -> Json:
     sent = call.arguments
-    arguments = sent if isinstance(sent, str) else msgspec.json.encode(sent).decode()
+    arguments = sent if isinstance(sent, str) else as_json(sent)
     return {"name": call.name, "arguments": arguments}
 
 

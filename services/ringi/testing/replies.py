@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
-import msgspec
-
+from ringi.core.base import as_json
 from ringi.core.conversation import Stop, Usage
 from ringi.testing.view import Conversation
 
@@ -84,7 +83,7 @@ def answer(value: Any = None, /, **fields: Any) -> ScriptedReply:
     """A structured answer, from fields, a dict or a Pydantic model. A plain dict means the same."""
     if hasattr(value, "model_dump_json"):
         return ScriptedReply(value.model_dump_json(by_alias=True))
-    return ScriptedReply(msgspec.json.encode(fields if value is None else value).decode())
+    return ScriptedReply(as_json(fields if value is None else value))
 
 
 def tool_call(name: str, /, **arguments: Any) -> ScriptedReply:

@@ -12,14 +12,13 @@ from ringi.core.announce import request_context
 from ringi.core.base import Json
 from ringi.core.decisions import latest
 from ringi.core.identity import run_id_of
-from ringi.core.messages import Decision
+from ringi.core.messages import MAX_COMMENT, Decision
 from ringi.core.policy import Vote, already_counted
 from ringi.core.run import OpenCall, Run
 from ringi.core.steps import ApprovalStep
 from ringi.runtime.clock import clock
 from ringi.runtime.subjects import related_writes, runs_on_subject
 
-MAX_COMMENT = 4000
 _VERDICTS: dict[str, Literal["approve", "reject"]] = {"approve": "approve", "reject": "reject"}
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from ringi.approval.inbox.text import as_json, has_hidden
+from ringi.approval.inbox.text import has_hidden, visible_json
 from ringi.core.base import Json
 
 MAX_FIELDS = 200
@@ -53,7 +53,7 @@ class Field:
             return "0"
         if self.value is None:
             return ""
-        return self.value if self.kind in ("text", "decimal") else as_json(self.value, 2)
+        return self.value if self.kind in ("text", "decimal") else visible_json(self.value, 2)
 
     def walk(self) -> Iterator["Field"]:
         yield self
@@ -89,7 +89,7 @@ class Form:
             offered = [choice for option in options for choice in _choices(option)]
             # The current value is first, so it is what an untouched field sends back.
             every = [value, *offered, *[None] * nullable]
-            made.choices = list({as_json(choice): choice for choice in every}.values())
+            made.choices = list({visible_json(choice): choice for choice in every}.values())
         elif depth < MAX_DEPTH and isinstance(value, dict) and only.get("properties"):
             made.kind, made.removable = "object", nullable
             made.parts = self._members(name, only, value, depth + 1)
@@ -125,7 +125,7 @@ class Form:
 
     def _changes(self, fields: list[Field]) -> Json:
         read = ((f, None if self._removed(f) else self._read(f)) for f in fields)
-        return {f.label: value for f, value in read if as_json(value) != as_json(f.value)}
+        return {f.label: value for f, value in read if visible_json(value) != visible_json(f.value)}
 
     def _removed(self, found: Field) -> bool:
         return found.removable and f"{found.name}-remove" in self.typed

@@ -13,6 +13,7 @@ import msgspec
 from itsdangerous import BadData, URLSafeSerializer
 
 from ringi.core.base import Value
+from ringi.core.messages import MAX_PERSON
 from ringi.errors import RingiError
 from ringi.runtime.clock import clock
 from ringi.runtime.keys import Keys
@@ -22,7 +23,6 @@ ROOT = "/inbox"
 LINK_SECONDS = 3600
 SESSION_HOURS = 12
 MAX_SESSION_HOURS = 30 * 24
-MAX_NAME = 320
 
 Use = Literal["link", "session", "form"]
 
@@ -91,8 +91,8 @@ class Passes:
             known = ", ".join(self.keys.names)
             raise NotAdmitted(f"There is no key {held.key!r}. The keys are: {known}.")
         name = held.person.replace("\u3000", " ")
-        if not (0 < len(name.strip()) <= MAX_NAME and name.isprintable()):
-            raise NotAdmitted(f"A person's name must be 1 to {MAX_NAME} visible characters.")
+        if not (0 < len(name.strip()) <= MAX_PERSON and name.isprintable()):
+            raise NotAdmitted(f"A person's name must be 1 to {MAX_PERSON} visible characters.")
         signer = self.keys.signer(held.key)
         if problem := signer.refusal(held.person, None):
             raise NotAdmitted(problem)

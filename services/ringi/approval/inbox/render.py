@@ -39,7 +39,7 @@ _templates = jinja2.Environment(
 _templates.filters |= {
     "prose": text.prose,
     "exact": text.exact,
-    "json": text.as_json,
+    "json": text.visible_json,
     "language": text.language,
     "clip": clip,
     "span": span,

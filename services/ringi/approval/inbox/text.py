@@ -49,7 +49,7 @@ def exact(text: str) -> Markup:
     return _isolated(text, first + _marked(middle, frozenset()) + last)
 
 
-def as_json(value: object, indent: int = 0) -> str:
+def visible_json(value: object, indent: int = 0) -> str:
     """JSON in which hidden characters are escapes."""
 
     def spell(found: re.Match[str]) -> str:

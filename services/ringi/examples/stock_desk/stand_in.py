@@ -10,7 +10,8 @@ from typing import Any
 from ringi.examples.stock_desk.codes import codes_in, narrow
 from ringi.testing import Conversation, PastCall, ScriptedReply, answer, tool_call
 
-MODEL = "anthropic:stand-in"
+MODEL = "openai-chat:stand-in"
+"""It speaks any protocol. This one's SDK is imported a second sooner than Anthropic's."""
 
 _SECTION = re.compile(r"<(headers|body)-(\w+)>\n(.*?)\n</\1-\2>", re.DOTALL)
 _MISTYPED = re.compile(r"\b[A-Z]-(?=\d*[Ol])[\dOl]{5}\b")

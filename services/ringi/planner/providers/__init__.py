@@ -1,5 +1,7 @@
 """Model APIs behind one interface. A provider only translates requests, replies and errors."""
 
+from importlib import import_module
+
 from ringi.core.conversation import Prompt
 from ringi.errors import RingiError
 from ringi.planner.providers.anthropic import Messages
@@ -9,7 +11,7 @@ from ringi.planner.providers.openai_responses import Responses
 from ringi.planner.providers.provider import Provider
 from ringi.planner.providers.sdk import open_client
 
-__all__ = ["Provider", "connect", "has_tool_search", "strict_tools"]
+__all__ = ["Provider", "connect", "has_tool_search", "import_sdk", "strict_tools"]
 
 _DIALECTS: dict[str, type[Dialect]] = {
     "anthropic": Messages,
@@ -24,6 +26,10 @@ def connect(
     """A client for `provider:name`. It imports that provider's SDK, and sends nothing yet."""
     dialect = _dialect(model)
     return Provider(dialect, open_client(dialect.sdk, base_url, api_key, timeout), timeout)
+
+
+def import_sdk(model: str) -> None:
+    import_module(_dialect(model).sdk)
 
 
 def strict_tools(model: str, prompt: Prompt) -> set[str]:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar
 
 import msgspec
 
-from ringi.core.base import Json
+from ringi.core.base import Json, as_json
 from ringi.core.conversation import (
     ANSWER_FORMAT,
     Media,
@@ -155,10 +155,6 @@ class Dialect(ABC):
             while not ref or not isinstance(ref, str) or ref in taken:
                 ref = call[key] = next(spare)
             taken.add(ref)
-
-
-def as_json(value: Any) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 def as_base64(media: Media) -> str:

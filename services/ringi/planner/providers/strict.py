@@ -8,9 +8,7 @@ also safer: a decoder held to `maximum: 999` turns an order of 5000 into one of 
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
-from ringi.core.base import Json
+from ringi.core.base import Json, as_json
 
 _KEPT = ("type", "description", "enum", "const", "default")
 _DESCRIBED = {
@@ -54,7 +52,7 @@ def described(node: Json, rules: Json) -> Json:
     """The node, with rules that will not be enforced told to the model in words."""
     if not rules:
         return node
-    words = ", ".join(f"{k}: {msgspec.json.encode(v).decode()}" for k, v in rules.items())
+    words = ", ".join(f"{k}: {as_json(v)}" for k, v in rules.items())
     return node | {"description": f"{node.get('description', '')} ({words})".lstrip()}
 
 

@@ -14,9 +14,7 @@ so any process can name a parent that has not been sent yet.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgspec
-
-from ringi.core.base import Json, clip
+from ringi.core.base import Json, as_json, as_text
 from ringi.core.identity import digest
 from ringi.core.run import Run
 from ringi.core.steps import Action, ApprovalStep, Ending, Result, Step, Turn
@@ -192,12 +190,11 @@ def _content(run: Run, step: Step) -> Json:
 
 def _message(role: str, text: str, *parts: Json) -> str:
     said = [{"type": "text", "content": _text(text)}] if text else []
-    return msgspec.json.encode([{"role": role, "parts": [*said, *parts]}]).decode()
+    return as_json([{"role": role, "parts": [*said, *parts]}])
 
 
 def _text(value: object) -> str:
-    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    return clip(text, MAX_CONTENT)
+    return as_text(value, MAX_CONTENT)
 
 
 def _retry_before(run: Run, seq: int) -> int | None:

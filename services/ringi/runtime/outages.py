@@ -1,33 +1,36 @@
-"""Trouble that a deployment waits out for days. An eval stops, and says what it is."""
+"""Trouble that a deployment waits out for days. A person at a terminal wants to be told of it."""
 
 import asyncio
 import time
 from collections.abc import Callable
-
-import aiohttp
+from typing import NoReturn
 
 from ringi.errors import RingiError
-from ringi.runtime.backend import Backend
 from ringi.runtime.clock import clock
+from ringi.runtime.controls import Controls
 
-FIRST_STRIKES = 2
-"""Back-offs before giving up on a model that no case has got through yet."""
+FIRST_STRIKES = 3
+"""Back-offs before giving up on a model that has not worked yet."""
 BUSY_SECONDS = 300
 UNREADY_SECONDS = 45
 
 
-async def watch_model(backend: Backend, has_worked: Callable[[], bool]) -> None:
+async def watch_model(
+    controls: Controls, has_worked: Callable[[], bool] = lambda: False
+) -> NoReturn:
     while True:
         await asyncio.sleep(0.2)
-        if pause := (await backend.controls.pauses()).get("provider"):
+        if pause := (await controls.pauses()).get("provider"):
             never_up = pause.strikes >= FIRST_STRIKES and not has_worked()
             too_long = max(clock(), pause.until) - pause.since > BUSY_SECONDS
             if pause.trouble == "blocked" or never_up or too_long:
                 raise RingiError(f"The model cannot be used. {pause.reason}")
 
 
-async def watch_servers(port: int) -> None:
+async def watch_servers(port: int) -> NoReturn:
     """Kafka, Redis and MCP servers, as the services' own readiness check sees them."""
+    import aiohttp
+
     ready_at = time.monotonic()
     while True:
         await asyncio.sleep(1)

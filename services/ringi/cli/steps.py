@@ -1,22 +1,15 @@
 """Steps, requests and outcomes as people read them."""
 
-import msgspec
 from rich.console import Group
 from rich.panel import Panel
-from rich.table import Table
 from rich.text import Text
 
-from ringi.cli.output import plain
+from ringi.cli.output import compact, dollars, fields, plain
 from ringi.core.base import clip
 from ringi.core.messages import Outcome, RequestContext, StepEvent
 
 _GOOD = ("succeeded", "approved", "drafted", "answer")
 _BAD = ("failed", "unknown", "denied", "rejected", "expired", "decision_refused", "refused")
-
-
-def compact(value: object, limit: int = 300) -> str:
-    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    return plain(clip(text, limit))
 
 
 def status_text(status: str) -> Text:
@@ -37,27 +30,6 @@ def summary(step: StepEvent, limit: int = 300) -> str:
     if step.text and step.status != "answer":
         words.append(compact(step.text, limit))
     return "  ".join([*words, "(discarded)"] if step.discarded else words)
-
-
-def dollars(amount: object) -> str:
-    return "unpriced" if amount is None else f"${amount:.4f}"
-
-
-def duration(seconds: float) -> str:
-    for size, unit in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")):
-        if seconds >= size:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{max(seconds, 0) * 1000:.0f} ms"
-
-
-def fields(*rows: tuple[str, object]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", no_wrap=True)
-    grid.add_column(overflow="fold")
-    for name, value in rows:
-        if value:
-            grid.add_row(name, plain(value))
-    return grid
 
 
 def outcome_panel(outcome: Outcome) -> Panel:
