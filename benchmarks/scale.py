@@ -1,13 +1,14 @@
 """Ringi alone, at its edges: idle, 5,000 slow calls, and 100,000 runs that wait for approval.
 
-`python -m benchmarks.scale [WAITING]` takes about six minutes. It uses the three processes and the
-order run of the comparison.
+`python -m benchmarks.scale [WAITING]` takes about seven minutes. It uses the three processes and
+the order run of the comparison.
 """
 
 import asyncio
 import resource
 import sys
 from statistics import median
+from urllib.request import urlopen
 
 import psutil  # type: ignore[import-untyped]
 import uvloop
@@ -16,8 +17,9 @@ from benchmarks.compare import started
 from benchmarks.contenders.ringi import ThreeProcesses
 from benchmarks.results import THROUGHPUT
 from benchmarks.scenarios import Trial, cpu_seconds, slow_model
+from ringi.local.ports import HOST
 
-IDLE_SECONDS = 20
+SCRAPES, SCRAPE_SECONDS = 3, 15
 SLOW_CALLS = 5000
 
 
@@ -36,10 +38,14 @@ def megabytes(trial: Trial) -> dict[str, int]:
 async def idle(trial: Trial) -> None:
     await asyncio.sleep(3)  # The last runs still have offsets to commit.
     before = cpu_seconds(trial.contender.site)
-    await asyncio.sleep(IDLE_SECONDS)
+    for _ in range(SCRAPES):
+        for port in trial.contender.ports:
+            with urlopen(f"http://{HOST}:{port}/metrics") as response:
+                response.read()
+        await asyncio.sleep(SCRAPE_SECONDS)
     after = cpu_seconds(trial.contender.site)
-    share = sum(after[name] - before[name] for name in Roomy.services) / IDLE_SECONDS
-    print(f"Idle: {share:.1%} of a core for the three services, in {megabytes(trial)} MB")
+    share = sum(after[name] - before[name] for name in Roomy.services) / (SCRAPES * SCRAPE_SECONDS)
+    print(f"Idle, scraped: {share:.1%} of a core for the three services, in {megabytes(trial)} MB")
 
 
 async def waiting(trial: Trial, runs: int) -> None:

@@ -50,8 +50,9 @@ class ThreeProcesses(Contender):
             "RINGI_MODEL_BASE_URL": site.model_url,
             "RINGI_DECISION_KEYS": new_key("driver"),
         }
-        for service in self.services:
-            site.environment["RINGI_HTTP_PORT"] = str(port := free_port())
+        self.ports = [free_port() for _ in self.services]
+        for service, port in zip(self.services, self.ports, strict=True):
+            site.environment["RINGI_HTTP_PORT"] = str(port)
             command = [sys.executable, "-m", "ringi", "serve", service, f"{__name__}:agent"]
             site.launch(service.replace("all", "services"), command, port=port)
         self.workers = await Workers.start(site, driver, count=1, role="driver")

@@ -1,13 +1,10 @@
-"""Declaring an agent, and finding one by name."""
+"""Declaring an agent."""
 
-import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from ringi.core.email import DEFAULT_CHARSETS
@@ -93,29 +90,3 @@ class Agent:
 
 def _repeated(names: Iterable[str]) -> str | None:
     return next((name for name, count in Counter(names).items() if count > 1), None)
-
-
-STOCK_DESK = "ringi.examples.stock_desk:agent"
-WEATHER = "ringi.examples.weather:agent"
-
-
-def module_in(target: str) -> str:
-    """People also write it as a path: `./desks/stock.py:agent`."""
-    return target.partition(":")[0].removesuffix(".py").replace("/", ".").lstrip(".") or "agent"
-
-
-def load_agent(target: str) -> Agent:
-    """The agent at `module:name`, looking in the current folder first."""
-    module, name = module_in(target), target.partition(":")[2] or "agent"
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.insert(0, here)
-    try:
-        agent = getattr(import_module(module), name, None)
-    except ModuleNotFoundError as error:
-        raise RingiError(
-            f"Cannot import {target!r}: there is no module {error.name!r}. Name the agent as "
-            "module:name, and run this in its folder with its dependencies installed."
-        ) from None
-    if not isinstance(agent, Agent):
-        raise RingiError(f"The module {module!r} has no Agent called {name!r}.")
-    return agent

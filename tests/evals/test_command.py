@@ -3,10 +3,9 @@ import shlex
 from collections import Counter
 from pathlib import Path
 
-from ringi.agent import STOCK_DESK
 from ringi.evals.report import STAND_IN, read_report
 from ringi.evals.suite import load_suite
-from ringi.examples import stock_desk
+from ringi.examples import STOCK_DESK, stock_desk
 from tests.world import ROOT
 
 CASES = Path(stock_desk.__file__).with_name("cases")

@@ -9,10 +9,10 @@ import os
 
 import pytest
 
-from ringi.agent import STOCK_DESK
 from ringi.cli.steps import summary
 from ringi.core.announce import timeline
 from ringi.core.run import Run
+from ringi.examples import STOCK_DESK
 from ringi.serving import ALL
 from tests.world import World
 

@@ -8,7 +8,7 @@ from contextlib import closing
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
-from ringi.agent import STOCK_DESK
+from ringi.examples import STOCK_DESK
 from ringi.examples.stock_desk.stand_in import stand_in
 from tests.world import World
 

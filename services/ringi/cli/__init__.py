@@ -23,7 +23,7 @@ COMMANDS = {
         "serve": ("serve", "Run the planner, the executor, the approval service, or all."),
         "send": ("send", "Publish emails from files."),
         "runs": ("runs", "List runs."),
-        "show": ("runs", "Show one run, step by step."),
+        "show": ("show", "Show one run, step by step."),
     },
     "Approve": {
         "approvals": ("approvals", "List the requests that wait for a person."),

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ringi.agent import WEATHER, Agent, load_agent
+from ringi.agent import Agent
 from ringi.cli.follow import Decider, Verdict, decider, follow, unless_blocked
 from ringi.cli.options import AsJson, ModelName, Who
 from ringi.cli.output import err, out, plain, print_json
@@ -17,6 +17,8 @@ from ringi.client import open_client
 from ringi.core.base import Json
 from ringi.core.messages import ApprovalEvent, Outcome
 from ringi.errors import RingiError
+from ringi.examples import WEATHER
+from ringi.loading import load_agent
 from ringi.runtime.controls import Controls
 from ringi.runtime.keys import new_key
 from ringi.runtime.replicas import live_replicas

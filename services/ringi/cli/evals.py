@@ -1,4 +1,4 @@
-"""`ringi eval` and `ringi eval add`."""
+"""`ringi eval`."""
 
 import os
 import sys
@@ -22,10 +22,8 @@ if TYPE_CHECKING:
     from ringi.evals.report import Report, Trial
     from ringi.evals.runner import Evaluation
     from ringi.runtime.settings import Settings
-    from ringi.runtime.store import Store
 
 app = typer.Typer()
-_adding = typer.Typer(add_completion=False)
 
 UNCLEAR = 3
 """The exit code when fewer cases pass, and there were too few runs to know the noise."""
@@ -36,7 +34,9 @@ class _OrAdd(TyperCommand):
 
     def main(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:
         if args and args[0] == "add":
-            return get_command(_adding).main(args[1:], prog_name="ringi eval add")
+            from ringi.cli import eval_add
+
+            return get_command(eval_add.app).main(args[1:], prog_name="ringi eval add")
         return super().main(args, *more, **options)
 
 
@@ -74,11 +74,11 @@ def evaluate(
     """Score an agent on cases. `ringi eval add RUN` turns a run into a case."""
     from msgspec.structs import replace
 
-    from ringi.agent import load_agent
     from ringi.evals.comparison import check_overlap, compare
     from ringi.evals.report import STAND_IN, read_report
     from ringi.evals.saving import check_writable, save
     from ringi.evals.suite import load_suite, select
+    from ringi.loading import load_agent
 
     check_writable(report or [])
     agent = load_agent(target)
@@ -113,34 +113,8 @@ def evaluate(
     _finish(result, as_json)
 
 
-@_adding.command()
-def add(
-    run_id: Annotated[str, typer.Argument(metavar="RUN")],
-    to: Annotated[
-        Path | None, typer.Option(help="A case file or folder. By default it is printed.")
-    ] = None,
-    name: Annotated[str | None, typer.Option(help="The case's name.")] = None,
-) -> None:
-    """Turn a finished run into a case, with its tool results as fixtures."""
-    from ringi.cli.stored import with_store
-    from ringi.evals.recording import add_case, as_yaml, case_from
-
-    async def record(store: "Store") -> dict[str, Any]:
-        return case_from(await store.require(run_id), await store.media(run_id), name)
-
-    case = with_store(record)
-    if to:
-        err.print(plain(f"Added {case['name']} to {add_case(case, to)}."), soft_wrap=True)
-    else:
-        sys.stdout.write(as_yaml(case))
-    err.print(
-        "It expects what the run did: correct `expect` if that was wrong. It holds the sender's "
-        "words and your tools' data, so read it before you commit it."
-    )
-
-
 def _cases_beside(target: str) -> Path:
-    from ringi.agent import module_in
+    from ringi.loading import module_in
 
     folder = Path(sys.modules[module_in(target)].__file__ or "").with_name("cases")
     if not folder.is_dir():

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from ringi.agent import load_agent
 from ringi.cli.options import AgentName
 from ringi.cli.running import run, stop_signal, tune_for_serving
+from ringi.loading import load_agent
 from ringi.runtime.host import host
 from ringi.runtime.keys import Keys
 from ringi.runtime.settings import load_settings

@@ -6,10 +6,11 @@ import re
 from collections.abc import AsyncIterator, Collection, Iterator
 from difflib import get_close_matches
 
-from ringi.agent import Agent, load_agent
+from ringi.agent import Agent
 from ringi.core.conversation import ModelError, Usage
 from ringi.core.run import Service
 from ringi.errors import RingiError
+from ringi.loading import load_agent
 from ringi.operations.findings import Finding
 from ringi.operations.kafka_checks import check_kafka
 from ringi.operations.redis_checks import check_redis
