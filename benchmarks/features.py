@@ -1,6 +1,6 @@
 """What each feature costs through its own interface, small and large.
 
-`python -m benchmarks.features` takes about three minutes. A run's figure is the CPU of one `ringi
+`python -m benchmarks.features` takes about four minutes. A run's figure is the CPU of one `ringi
 serve all` process, with a scripted model. A command's is the best elapsed time of three.
 """
 
@@ -19,13 +19,15 @@ import psutil  # type: ignore[import-untyped]
 import uvloop
 
 from ringi.core.identity import SHARDS
-from ringi.examples import weather
+from ringi.examples import STOCK_DESK, weather
 from ringi.local.stack import Stack
 from ringi.testing import Conversation, ScriptedReply, text, tool_call
 from tests.observability.collector import Collector
 from tests.world import World, open_world
 
 SENTENCE = "Could you tell me what the weather will be like for our delivery? "
+
+OVER_MCP = "ringi.examples.weather.over_mcp:agent"
 
 plain = replace(weather.agent, max_steps=100)
 [_tool] = plain.tools
@@ -34,12 +36,18 @@ with_300_tools = replace(plain, tools=[_tool, *(replace(_tool, name=f"t{n}") for
 
 
 async def cpu_per_run(
-    world: World, agent: str = "plain", turns: int = 3, kb: int = 1, runs: int = 600, **env: str
+    world: World,
+    agent: str = "plain",
+    turns: int = 3,
+    kb: int = 1,
+    call_kb: int = 0,
+    runs: int = 600,
+    **env: str,
 ) -> str:
     def reply(talk: Conversation) -> ScriptedReply:
         if talk.turn == turns:
             return text("Sunny.")
-        return tool_call("get_weather", location=f"Town {talk.turn}")
+        return tool_call("get_weather", location=f"Town {talk.turn}{SENTENCE * 16 * call_kb}")
 
     world.model.replies_with(reply)
     target = agent if ":" in agent else f"benchmarks.features:{agent}"
@@ -70,7 +78,9 @@ async def runs(world: World, collector: Collector) -> None:
         "300 tools": {"agent": "with_300_tools", "runs": 200},
         "OpenAI Responses": world.model.env("openai:gpt-6.2-sol"),
         "Chat Completions": world.model.env("openai-chat:gpt-6.2-sol"),
-        "The tool over MCP": {"agent": "ringi.examples.weather.over_mcp:agent"},
+        "40 KB arguments and results": {"call_kb": 40, "runs": 200},
+        "The tool over MCP": {"agent": OVER_MCP},
+        "40 KB over MCP": {"agent": OVER_MCP, "call_kb": 40, "runs": 200},
         "Tracing on": collector.env,
     }
     for name, options in variants.items():
@@ -88,6 +98,13 @@ async def commands(world: World) -> None:
     large = write("25mb.eml", head + attached + base64.encodebytes(os.urandom(25_000_000)).decode())
     many = write("10000.jsonl", f"{json.dumps({'text': SENTENCE * 16})}\n" * 10_000)
 
+    stock = {"item_code": "A-10293", "name": "Bolt", "in_stock": 120, "next_arrival": None}
+    case = {
+        "email": {"text": "Is A-10293 in stock?"},
+        "tools": {"lookup_stock": {"returns": stock}},
+    }
+    cases = [json.dumps(case | {"name": f"case-{n}"}) + "\n" for n in range(1000)]
+    one_case, all_cases = write("1-case.jsonl", cases[0]), write("1000-cases.jsonl", "".join(cases))
     store, fields = world.backend.store, product(("drafted", "handed_off"), ("turns", "nano_usd"))
     words = [word for status, what in fields for word in (f"{status}|m|{what}", 123456)]
     for days, shard in product(range(1, 400), SHARDS):
@@ -106,6 +123,8 @@ async def commands(world: World) -> None:
         "cost --days 400",
         f"send {small}",
         f"send {many}",
+        f"eval {STOCK_DESK} {one_case} --stand-in",
+        f"eval {STOCK_DESK} {all_cases} --stand-in",
         "demo --approve",
     ):
         times = []

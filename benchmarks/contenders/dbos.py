@@ -1,6 +1,6 @@
 """DBOS with Postgres.
 
-- Two workers, with 16 runs in flight in each, and an executor id of its own for each.
+- Two workers, with 8 runs in flight in each, and an executor id of its own for each.
 - An async workflow, with each model call and each tool call as a step. It waits for approval in
   `recv`, woken by LISTEN/NOTIFY, and the worker answers with `send`.
 - The workflow is called directly, so neither a queue nor `get_result` is polled.
@@ -23,7 +23,7 @@ from benchmarks.workload import Email
 
 
 class Dbos(OnPostgres):
-    concurrency = 2 * 16
+    concurrency = 2 * 8
     runs = 320
     warm_up = 100
 

@@ -159,3 +159,22 @@ async def test_the_address_is_kept_out_of_the_audit_trail(world: World) -> None:
 def test_only_one_whole_address_can_be_erased(text: str) -> None:
     with pytest.raises(RingiError, match="not one email address"):
         address_in(text)
+
+
+async def test_an_erased_runs_outcome_is_counted_by_a_service_that_starts_later(
+    world: World,
+) -> None:
+    desk = Desk(world)
+    world.model.will_reply(ORDER)
+    first = await world.serve(desk.agent)
+    await world.request(await world.send(**{"from": SATO}))
+    before = await first.metric("ringi_runs_total", reason="erased")
+    await first.stop()
+
+    assert (await erase(world.backend, KEN, SATO, 60)).erased == 1
+    later = await world.serve(desk.agent)
+
+    async def counted() -> float:
+        return await later.metric("ringi_runs_total", reason="erased") - before
+
+    assert await eventually(counted) == 1

@@ -42,6 +42,8 @@ async def test_a_new_process_shows_every_documented_metric_at_zero(world: World)
         "loop_limit_hits_total{steps}",
         "runs_total{outcome_unknown,handed_off}",
         "tool_errors_total{timeout,place_order}",
+        "tool_errors_total{server_down,lookup_stock}",
+        "runs_total{input_required,handed_off}",
         "tool_retries_total{lookup_stock}",
         "policy_denials_total{unknown_tool}",
         "dead_letters_total{bad_signature}",

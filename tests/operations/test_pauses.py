@@ -1,8 +1,11 @@
 """Pauses, and the one screen that shows them."""
 
+import asyncio
+
 from ringi.operations.operator import Operator
 from ringi.operations.pauses import switch
 from ringi.runtime.clock import DAY
+from ringi.runtime.controls import Controls
 from tests.operations.desk import ORDER, Desk, audit, dead_address, succeeds
 from tests.world import World, eventually
 
@@ -74,3 +77,19 @@ async def test_a_shell_without_the_services_settings_does_not_shorten_the_audit(
 
     [key] = await world.backend.redis.call("KEYS", world.backend.store.key("0", "audit:*"))
     assert await world.backend.redis.call("TTL", key.decode()) > 2999 * DAY
+
+
+async def test_a_busy_worker_sees_a_pause_as_soon_as_the_command_returns(world: World) -> None:
+    controls = Controls(world.backend.store)
+
+    async def keep_asking() -> None:
+        while True:
+            await controls.pauses()
+            await asyncio.sleep(0)
+
+    asking = asyncio.create_task(keep_asking())
+    try:
+        await switch(world.settings(), Operator("ken"), "writes", paused=True)
+        assert "writes" in await controls.pauses()
+    finally:
+        asking.cancel()

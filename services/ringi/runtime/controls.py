@@ -32,19 +32,16 @@ class Controls:
         self._key = store.fleet_key("controls")
         self._pauses: dict[str, Pause] = {}
         self._read_at = float("-inf")
-        self._reading = asyncio.Lock()
+        self._reading: asyncio.Task[None] | None = None
 
     async def pauses(self) -> dict[str, Pause]:
         """The pauses in force, by scope."""
-        oldest = time.monotonic() - FRESH_SECONDS
-        if self._read_at < oldest:
-            async with self._reading:
-                if self._read_at < oldest:
-                    asked = time.monotonic()
-                    found = await self._redis.call("HGETALL", self._key)
-                    self._read_at, self._pauses = asked, {}
-                    for scope, pause in zip(found[::2], found[1::2], strict=True):
-                        self._pauses[scope.decode()] = msgspec.json.decode(pause, type=Pause)
+        now = time.monotonic()
+        while self._read_at < now - FRESH_SECONDS:
+            await asyncio.shield(self._refresh())
+        # Read ahead, or every step of a busy worker would stop for it ten times a second.
+        if self._read_at < now - FRESH_SECONDS / 2:
+            self._refresh()
         return self._pauses
 
     async def pause(self, scope: Scope, pause: Pause) -> None:
@@ -65,3 +62,15 @@ class Controls:
         if current and current.until <= succeeded_from:
             del self._pauses["provider"]
             await self._redis.script("backoff", self._key, "", succeeded_from)
+
+    def _refresh(self) -> asyncio.Task[None]:
+        if not self._reading or self._reading.done():
+            self._reading = asyncio.create_task(self._read())
+        return self._reading
+
+    async def _read(self) -> None:
+        asked = time.monotonic()
+        found = await self._redis.call("HGETALL", self._key)
+        self._read_at, self._pauses = asked, {}
+        for scope, pause in zip(found[::2], found[1::2], strict=True):
+            self._pauses[scope.decode()] = msgspec.json.decode(pause, type=Pause)

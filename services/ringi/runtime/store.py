@@ -9,7 +9,7 @@ PREFIX:{SHARD}:INDEX      zset  see `core.filing`; also audit:DAY and cost:DAY
 """
 
 import asyncio
-import os
+import random
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -33,13 +33,15 @@ Write = tuple[Argument, ...]
 RESEND_SECONDS = 5
 """How long a batch of events, or a deadline that a sweeper took, is left before another try."""
 
+_random = random.Random()
+"""Its own, since a tool may seed the shared one. Tokens need to be unique, not secret."""
 _encode = msgspec.json.Encoder().encode
 _decode_run = msgspec.json.Decoder(Run).decode
 _decode_step = msgspec.json.Decoder(Step).decode
 
 
 def new_token() -> str:
-    return os.urandom(8).hex()
+    return _random.randbytes(8).hex()
 
 
 def batch_name(run_id: str, first_seq: int) -> str:

@@ -1,7 +1,7 @@
 """The HTTP client that the SDKs are given: aiohttp, with nothing in between.
 
 Their own `DefaultAioHttpClient` also takes each request through httpx2's cookies, redirects, auth
-flows and streaming. Ringi uses none of those, and they are a quarter of the CPU of a call.
+flows and streaming. Ringi uses none of those, and they are over a quarter of the CPU of a call.
 """
 
 from functools import cache, cached_property
@@ -28,9 +28,6 @@ class Transport(httpx2.AsyncClient):
             connector=aiohttp.TCPConnector(limit=0, ssl=httpx2.create_ssl_context()),
             timeout=aiohttp.ClientTimeout(sock_connect=self._connect_seconds),
             cookie_jar=aiohttp.DummyCookieJar(),
-            # A Response unzips its own content.
-            headers={"Accept-Encoding": "gzip"},
-            auto_decompress=False,
         )
 
     def build_request(self, method: str, url: httpx2.URL | str, **parts: Any) -> httpx2.Request:
@@ -48,13 +45,22 @@ class Transport(httpx2.AsyncClient):
             allow_redirects=False,
         ) as response:
             content = await response.read()
-        return httpx2.Response(
-            response.status, headers=response.raw_headers, content=content, request=request
-        )
+        return _AlreadyRead(request, response, content)
 
     async def aclose(self) -> None:
         if "_session" in vars(self):
             await self._session.close()
+
+
+class _AlreadyRead(httpx2.Response):
+    """Given `content`, a Response would stream it to itself through its decoders."""
+
+    def __init__(
+        self, request: httpx2.Request, got: aiohttp.ClientResponse, content: bytes
+    ) -> None:
+        stream = httpx2.ByteStream(content)
+        super().__init__(got.status, headers=got.raw_headers, stream=stream, request=request)
+        self._content, self.is_closed = content, True
 
 
 def _proxy_for(scheme: str, server: bytes) -> str | None:
