@@ -11,6 +11,7 @@ import typer
 from typer.core import TyperCommand
 from typer.main import get_command
 
+from ringi.cli.importing import importing
 from ringi.cli.options import AgentName, AsJson, ModelName
 from ringi.cli.output import err, out, plain, print_json
 from ringi.cli.running import run, stop_signal, tune_for_serving
@@ -89,9 +90,14 @@ def evaluate(
 
     with ExitStack() as cleanup:
         servers = cleanup.enter_context(_servers(reuse_servers))
-        # Kafka takes longest, so the services are imported while it starts.
-        from ringi.evals.runner import Evaluation
-        from ringi.runtime.settings import load_settings
+        model_env = cleanup.enter_context(_model(agent, model, stand_in))
+        # Kafka takes as long to start as the services do to import.
+        with importing():
+            from ringi.evals.runner import Evaluation
+            from ringi.runtime.settings import load_settings
+            from ringi.serving import preload
+
+            preload(({**os.environ} | model_env).get("RINGI_MODEL") or agent.model)
 
         evaluation = Evaluation(
             agent,
@@ -101,7 +107,6 @@ def evaluate(
             timeout=timeout,
             scorers=scorer or [],
         )
-        model_env = cleanup.enter_context(_model(agent, model, stand_in))
         settings = load_settings(servers() | model_env)
         result = run(_with_progress(evaluation, settings, len(entries) * repeat))
 
