@@ -81,6 +81,8 @@ class Subscription:
             isolation_level="read_committed",
             # A record ends the wait at once. Empty fetches are most of what an idle process does.
             fetch_max_wait_ms=1000,
+            # The fetcher wakes on every event, and by default five times a second as well.
+            consumer_timeout_ms=2000,
             session_timeout_ms=6000,
             heartbeat_interval_ms=1000,
             max_poll_interval_ms=20 * DAY * 1000,
