@@ -1,4 +1,4 @@
-"""The inbox with 50,000 pending. With `-s`, this prints the table in docs/inbox.md."""
+"""The inbox with 50,000 pending. With `-s`, this prints the table in docs/performance.md."""
 
 import time
 from collections import defaultdict

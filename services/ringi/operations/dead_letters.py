@@ -4,6 +4,7 @@ import heapq
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
 from contextlib import aclosing, suppress
 from datetime import datetime
+from functools import partial
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -24,6 +25,10 @@ from ringi.runtime.store import Store
 PATIENCE_POLLS = 30
 """Of half a second each."""
 BATCH, BATCH_BYTES = 500, 2**23
+
+
+# A reader starts at the end, where a fetch waits for news and holds up the requests behind it.
+_open = partial(open_reader, fetch_max_wait_ms=20)
 
 
 class Summary(Value, frozen=True, omit_defaults=False):
@@ -80,7 +85,7 @@ async def with_record(settings: Settings, letter: DeadLetter) -> DeadLetter:
     if letter.value is not None:
         return letter
     partition = TopicPartition(letter.source_topic, letter.partition)
-    async with open_reader(settings, _source(settings, letter)) as reader:
+    async with _open(settings, _source(settings, letter)) as reader:
         kept = (await _spans(reader)).get(partition, range(0))
         wanted = {partition: range(letter.offset, letter.offset + 1)}
         async for record in _read_spans(reader, wanted if letter.offset in kept else {}):
@@ -176,7 +181,7 @@ def _mark(store: Store, letter_id: str) -> str:
 
 async def _records(settings: Settings, tail: int = 0) -> AsyncGenerator[ConsumerRecord, None]:
     """What the topic holds now, or only the last `tail` records of each partition."""
-    async with open_reader(settings, "dead-letters") as reader:
+    async with _open(settings, "dead-letters") as reader:
         spans = {partition: span[-tail:] for partition, span in (await _spans(reader)).items()}
         async for record in _read_spans(reader, spans):
             yield record

@@ -77,10 +77,12 @@ async def connected(settings: Settings, kind: type, **options: Any) -> AsyncIter
 
 @asynccontextmanager
 async def open_reader(
-    settings: Settings, *topics: Topic, from_start: bool = False
+    settings: Settings, *topics: Topic, from_start: bool = False, **options: Any
 ) -> AsyncIterator[AIOKafkaConsumer]:
     """A consumer outside any group. It misses nothing that is published once this has returned."""
-    async with connected(settings, AIOKafkaConsumer, enable_auto_commit=False) as consumer:
+    async with connected(
+        settings, AIOKafkaConsumer, enable_auto_commit=False, **options
+    ) as consumer:
         partitions = []
         for topic in map(settings.topic, topics):
             try:
