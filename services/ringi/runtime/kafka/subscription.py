@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord
 from aiokafka.errors import KafkaError
 from faststream import AckPolicy, security
 from faststream.kafka import KafkaBroker
@@ -19,12 +19,12 @@ from faststream.kafka import Topic as Declared
 from ringi.core.messages import Topic
 from ringi.runtime.clock import DAY
 from ringi.runtime.kafka.clients import client_options
+from ringi.runtime.kafka.offsets import Offsets
 from ringi.runtime.settings import Settings
 from ringi.runtime.telemetry import metrics
 from ringi.runtime.telemetry.logs import log, where
 
 BATCH = 256
-COMMIT_SECONDS = 1
 PROBE_SECONDS = 3
 STALL_SECONDS = 15
 
@@ -53,7 +53,6 @@ class Subscription:
     """Waits until more can be handled. Meanwhile nothing is fetched, and the backlog stays put."""
     problem: str | None = "It has not joined its group yet."
     joined: asyncio.Event = field(default_factory=asyncio.Event)
-    _handled: dict[TopicPartition, int] = field(default_factory=dict)
     _empty_polls: int = 0
     """Of a second each, since it last got records or had none to get. A pause adds none."""
 
@@ -70,12 +69,13 @@ class Subscription:
                 await asyncio.sleep(1)
 
     async def _consume(self) -> None:
-        broker = _broker(self.settings)
+        broker, offsets = _broker(self.settings), Offsets()
         # A shadow starts with live mail: replaying production's history would cost real money.
         live = self.topic == "emails" and self.settings.shadow_of
         subscriber = broker.subscriber(
             Declared(self.settings.topic(self.topic), declare=False),
             group_id=self.settings.group(self.topic),
+            listener=offsets,
             ack_policy=AckPolicy.MANUAL,
             auto_offset_reset="latest" if live else "earliest",
             isolation_level="read_committed",
@@ -90,23 +90,23 @@ class Subscription:
         try:
             async with asyncio.timeout(60):
                 await broker.start()
+                consumer = offsets.consumer = subscriber.consumer
                 # Until its starting point is committed, a restart would skip ahead again.
-                if live and (consumer := subscriber.consumer):
-                    self._handled = {p: await consumer.position(p) for p in consumer.assignment()}
+                if live and consumer:
+                    offsets.handled = {p: await consumer.position(p) for p in consumer.assignment()}
             self.problem, self._empty_polls = None, 0
             self.joined.set()
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._poll(subscriber.consumer))
-                group.create_task(self._keep_committing(subscriber.consumer))
-                group.create_task(self._watch(subscriber.consumer))
+                group.create_task(self._poll(consumer, offsets))
+                group.create_task(offsets.keep_committing())
+                group.create_task(self._watch(consumer))
         finally:
-            await self._commit(subscriber.consumer)
-            self._handled.clear()
+            await offsets.commit()
             with suppress(TimeoutError, KafkaError):
                 async with asyncio.timeout(2):
                     await broker.stop()
 
-    async def _poll(self, consumer: AIOKafkaConsumer) -> None:
+    async def _poll(self, consumer: AIOKafkaConsumer, offsets: Offsets) -> None:
         while True:
             limit = min(BATCH, await self.room())
             # Its own timeout does not cover the wait for a rebalance, which may never end.
@@ -118,26 +118,7 @@ class Subscription:
                 await self.room()
                 await self.handle([record for records in fetched.values() for record in records])
                 for partition, records in fetched.items():
-                    self._handled[partition] = records[-1].offset + 1
-
-    async def _keep_committing(self, consumer: AIOKafkaConsumer) -> None:
-        while True:
-            await asyncio.sleep(COMMIT_SECONDS)
-            await self._commit(consumer)
-
-    async def _commit(self, consumer: AIOKafkaConsumer | None) -> None:
-        """A failed commit only means that some records are read again, which is harmless."""
-        if not consumer or not self._handled:
-            return
-        assigned = consumer.assignment()
-        offsets = {p: offset for p, offset in self._handled.items() if p in assigned}
-        self._handled.clear()
-        try:
-            async with asyncio.timeout(2):
-                if offsets:
-                    await consumer.commit(offsets)
-        except (KafkaError, TimeoutError):
-            self._handled = offsets | self._handled
+                    offsets.handled[partition] = records[-1].offset + 1
 
     async def _watch(self, consumer: AIOKafkaConsumer) -> None:
         while True:

@@ -1,0 +1,47 @@
+"""Committing the offsets of records that have been handled."""
+
+import asyncio
+from collections.abc import Collection
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.errors import KafkaError
+
+COMMIT_SECONDS = 1
+
+
+class Offsets(ConsumerRebalanceListener):  # type: ignore[misc]
+    """One consumer's. A failed commit only means that some records are read again."""
+
+    def __init__(self) -> None:
+        self.consumer: AIOKafkaConsumer | None = None
+        self.handled: dict[TopicPartition, int] = {}
+        self._rebalancing = False
+        self._committing = asyncio.Lock()
+
+    async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
+        await self.commit()
+        # A commit sent from here on would be answered after the rebalance, and refused as out of
+        # date. aiokafka then starts another rebalance, and so on for each retry.
+        self._rebalancing = True
+
+    async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        self._rebalancing = False
+
+    async def keep_committing(self) -> None:
+        while True:
+            await asyncio.sleep(COMMIT_SECONDS)
+            await self.commit()
+
+    async def commit(self) -> None:
+        async with self._committing:
+            if self._rebalancing or not self.consumer:
+                return
+            assigned = self.consumer.assignment()
+            offsets = {p: offset for p, offset in self.handled.items() if p in assigned}
+            self.handled.clear()
+            try:
+                if offsets:
+                    async with asyncio.timeout(2):
+                        await self.consumer.commit(offsets)
+            except (KafkaError, TimeoutError):
+                self.handled = offsets | self.handled

@@ -1,0 +1,84 @@
+"""A consumer group that changes while a batch is being handled."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener
+
+from ringi.runtime.kafka import offsets
+from ringi.runtime.kafka.clients import client_options
+from ringi.runtime.kafka.lag import measure_lag
+from ringi.runtime.kafka.subscription import Subscription
+from tests.world import World, eventually
+
+
+class Laggard(ConsumerRebalanceListener):
+    """Holds a rebalance open, as a dead member does until its session ends."""
+
+    def __init__(self) -> None:
+        self.may_rejoin = asyncio.Event()
+
+    async def on_partitions_revoked(self, revoked) -> None:
+        await self.may_rejoin.wait()
+
+    async def on_partitions_assigned(self, assigned) -> None:
+        pass
+
+
+async def test_no_offset_is_committed_into_a_rebalance(world: World, monkeypatch) -> None:
+    """The broker would refuse it, and each refusal would start the next rebalance."""
+    settings, laggard = world.settings(), Laggard()
+    handling, may_finish, rebalancing = asyncio.Event(), asyncio.Event(), asyncio.Event()
+    attempts, sent = asyncio.Queue(), []
+
+    async def handle(records) -> None:
+        handling.set()
+        await may_finish.wait()
+
+    def spy(owner, name: str, *, before=lambda: None, after=lambda: None) -> None:
+        real = getattr(owner, name)
+
+        async def spied(*arguments):
+            before()
+            await real(*arguments)
+            after()
+
+        monkeypatch.setattr(owner, name, spied)
+
+    def member(listener=None) -> AIOKafkaConsumer:
+        """It reads another topic, so that the emails stay with the subscription."""
+        options = {"group_id": settings.group("emails"), "heartbeat_interval_ms": 200}
+        consumer = AIOKafkaConsumer(**client_options(settings), **options)
+        consumer.subscribe([settings.topic("steps")], listener=listener)
+        cleanup.push_async_callback(consumer.stop)
+        return consumer
+
+    monkeypatch.setattr(offsets, "COMMIT_SECONDS", 0.05)
+    spy(AIOKafkaConsumer, "commit", before=lambda: sent.append("commit"))
+    spy(offsets.Offsets, "commit", after=lambda: attempts.put_nowait(None))
+    spy(offsets.Offsets, "on_partitions_revoked", after=rebalancing.set)
+    async with AsyncExitStack() as cleanup:
+        laggard.may_rejoin.set()
+        await member(laggard).start()
+        consuming = asyncio.create_task(Subscription(settings, "emails", handle).run())
+        cleanup.push_async_callback(asyncio.wait, [consuming])
+        cleanup.callback(consuming.cancel)
+        await world.send()
+        await handling.wait()
+
+        laggard.may_rejoin.clear()
+        rebalancing.clear()
+        joining = asyncio.create_task(member().start())
+        await rebalancing.wait()
+        may_finish.set()
+        for _ in range(attempts.qsize() + 2):
+            await attempts.get()
+        sent_meanwhile = list(sent)
+        laggard.may_rejoin.set()
+        await joining
+
+        async def caught_up() -> bool:
+            return (await measure_lag(settings)).records["emails"] == 0
+
+        await eventually(caught_up, "The commit")
+        assert sent_meanwhile == []
