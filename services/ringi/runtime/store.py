@@ -9,6 +9,7 @@ PREFIX:{SHARD}:INDEX      zset  see `core.filing`; also audit:DAY and cost:DAY
 """
 
 import asyncio
+import os
 import random
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -35,6 +36,7 @@ RESEND_SECONDS = 5
 
 _random = random.Random()
 """Its own, since a tool may seed the shared one. Tokens need to be unique, not secret."""
+os.register_at_fork(after_in_child=_random.seed)
 _encode = msgspec.json.Encoder().encode
 _decode_run = msgspec.json.Decoder(Run).decode
 _decode_step = msgspec.json.Decoder(Step).decode
