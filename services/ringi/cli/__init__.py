@@ -1,5 +1,6 @@
 """The `ringi` command. A command's module is imported only when that command runs."""
 
+import io
 import sys
 from importlib import import_module
 
@@ -62,6 +63,7 @@ def main() -> None:
 
 
 def _run(module: str, name: str, arguments: list[str]) -> None:
+    _buffer_stdout()
     with importing():
         from typer.main import get_group
 
@@ -73,6 +75,14 @@ def _run(module: str, name: str, arguments: list[str]) -> None:
 
         sys.stderr.write(f"Error: {plain(error)}\n")
         sys.exit(1)
+
+
+def _buffer_stdout() -> None:
+    """Under PYTHONUNBUFFERED, a signal can end a long write early, and the rest is dropped."""
+    if isinstance(raw := sys.stdout.buffer, io.RawIOBase):
+        sys.stdout = io.TextIOWrapper(
+            io.BufferedWriter(raw), sys.stdout.encoding, sys.stdout.errors, line_buffering=True
+        )
 
 
 def _overview() -> str:
