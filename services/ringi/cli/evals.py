@@ -97,7 +97,7 @@ def evaluate(
             from ringi.runtime.settings import load_settings
             from ringi.serving import preload
 
-            preload(({**os.environ} | model_env).get("RINGI_MODEL") or agent.model)
+            preload((os.environ | model_env).get("RINGI_MODEL") or agent.model)
 
         evaluation = Evaluation(
             agent,

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ringi.core.base import as_text
+from ringi.runtime.clock import DAY
 
 MAX_TABLE = 200
 
@@ -39,7 +40,7 @@ def dollars(usd: Decimal | None) -> str:
 
 
 def duration(seconds: float) -> str:
-    for size, unit in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")):
+    for size, unit in ((DAY, "d"), (3600, "h"), (60, "min"), (1, "s")):
         if seconds >= size:
             return f"{seconds / size:.1f} {unit}"
     return f"{max(seconds, 0) * 1000:.0f} ms"

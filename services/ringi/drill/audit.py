@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from ringi.core.base import as_json
 from ringi.drill.evidence import Evidence, Message, Write, sign
 
 
@@ -142,7 +143,7 @@ def _ending(outcome: _Event) -> str:
 
 
 def _show(write: Write) -> str:
-    return f"{write.tool} {msgspec.json.encode(write.arguments).decode()} (entry {write.number})"
+    return f"{write.tool} {as_json(write.arguments)} (entry {write.number})"
 
 
 def _duplicates(ledger: Sequence[Write]) -> Iterator[str]:

@@ -57,4 +57,3 @@ async def _advance(backend: Backend, run_id: str) -> None:
         await backend.store.forget(stored)
     else:
         await backend.runs.attempt(stored, [Due(worker_lost=bool(stored.lease))])
-    return

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from ringi.core.base import as_json
 from ringi.core.events import Event
 from ringi.core.run import Run
 from ringi.runtime.settings import Settings
@@ -32,7 +33,7 @@ class Reporter:
 
     async def leave_note(self, run: Run, first: int) -> None:
         if len(run.steps) > first:
-            tally = msgspec.json.encode(metrics.tally_of(run, first)).decode()
+            tally = as_json(metrics.tally_of(run, first))
             note = NOTE_MARK.join([run.id, str(first), str(len(run.steps)), tally])
             await self._store.redis.call("ZADD", self._store.key(run.id, "deadlines"), 0, note)
 
